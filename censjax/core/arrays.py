@@ -1,0 +1,71 @@
+"""Lets one piece of small-matrix code run traced in JAX or at once in NumPy.
+
+Solvers do little arithmetic of their own. Given JAX arrays they become part of a compiled program;
+given NumPy arrays they run in Python around compiled passes over the data, and cost no compilation.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from censjax.errors import PrecisionError
+
+# A JAX or NumPy array. The two share no static type.
+Array: TypeAlias = Any
+T = TypeVar("T")
+
+
+def require_x64() -> None:
+    """Refuse to run in 32-bit mode, where JAX would truncate the data in silence."""
+    if not jax.config.read("jax_enable_x64"):
+        raise PrecisionError(
+            'censjax.core needs 64-bit floats. Call jax.config.update("jax_enable_x64", True) '
+            "before you make any arrays."
+        )
+
+
+def namespace(*trees: Any) -> Any:
+    """Return `jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def loop(xp: Any, going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """Apply `step` while `going` holds."""
+    if xp is jnp:
+        return jax.lax.while_loop(going, step, state)
+    # Like compiled code, a solver looks for NaN and inf in its results and needs no warning of them.
+    with np.errstate(all="ignore"):
+        while going(state):
+            state = step(state)
+    return state
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    """Pick one of two pytrees by a scalar condition."""
+    if isinstance(condition, jax.Array):
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return if_true if condition else if_false
+
+
+def add_at(totals: Array, ids: Array, values: Array) -> Array:
+    """Add column j of `values` to column `ids[j]` of `totals`, which must not be used afterwards."""
+    if namespace(totals, ids, values) is jnp:
+        return jnp.asarray(totals).at[:, ids].add(values)
+    # NumPy's fast path for this takes one dimension at a time.
+    for total, value in zip(totals, values, strict=True):
+        np.add.at(total, ids, value)
+    return totals
+
+
+def to_numpy(tree: T) -> T:
+    """Bring a pytree of arrays to the host."""
+    return jax.tree.map(np.asarray, tree)
+
+
+def on_accelerator() -> bool:
+    """Whether computations go to a GPU or TPU, which want far larger blocks than a CPU's cache."""
+    device = jax.config.jax_default_device
+    return getattr(device, "platform", device or jax.default_backend()) != "cpu"

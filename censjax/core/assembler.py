@@ -1,0 +1,149 @@
+"""Turns a per-row log-likelihood into a value, gradient, Hessian and scores.
+
+A row function sees the parameters only through a few linear indices and scalars. Autodiff works on
+that small function, and matrix products with the designs build the full derivatives.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, combinations_with_replacement
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from censjax.core.arrays import Array, namespace
+
+RowFunction = Callable[[Mapping[str, Array], Mapping[str, Array]], Array]
+"""Maps one row's indices and that row's columns, all scalars, to its log-likelihood. Must be hashable."""
+
+
+class Index(NamedTuple):
+    """A named group of parameters: the coefficients on a design, or one scalar if `design` is None."""
+
+    name: str
+    design: str | None = None
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each index's parameters lie in the flat vector."""
+
+    indices: tuple[Index, ...]
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        ends = accumulate(index.size for index in self.indices)
+        return {i.name: slice(end - i.size, end) for i, end in zip(self.indices, ends, strict=True)}
+
+    @property
+    def size(self) -> int:
+        return sum(index.size for index in self.indices)
+
+    def split(self, flat: Array) -> dict[str, Array]:
+        """Name the parts of an array whose first axis runs over the parameters."""
+        return {name: flat[place] for name, place in self.slices.items()}
+
+    def join(self, parts: Mapping[str, Array]) -> Array:
+        """The inverse of `split`. A scalar may stand for a part of length one."""
+        xp = namespace(dict(parts))
+        return xp.concatenate([xp.atleast_1d(parts[index.name]) for index in self.indices])
+
+    def mask(self, name: str) -> np.ndarray:
+        """(p,) True at the parameters of one index."""
+        return np.repeat([i.name == name for i in self.indices], [i.size for i in self.indices])
+
+
+class Block(NamedTuple):
+    """Some rows of a sample. Padding has weight 0 and finite values.
+
+    Attributes:
+        designs: each (k, B). Rows lie along the last axis, over which arithmetic vectorises.
+        columns: each (B,).
+        weights: (B,).
+    """
+
+    designs: dict[str, Array]
+    columns: dict[str, Array]
+    weights: Array
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
+    """The weighted sum of `row` over a block, with its derivatives, packed as `unpack` reads them."""
+    names = [index.name for index in layout.indices]
+
+    def second_order(at: dict[str, Array], columns: dict[str, Array]) -> tuple[Array, dict, dict]:
+        # One tangent at a time lets JAX skip the terms that an index does not enter.
+        def along(name: str) -> dict[str, Array]:
+            def slopes(value: Array) -> dict[str, Array]:
+                return jax.grad(row)(at | {name: value}, columns)
+
+            return jax.jvp(slopes, (at[name],), (jnp.ones(()),))[1]
+
+        return *jax.value_and_grad(row)(at, columns), {name: along(name) for name in names}
+
+    keys = [(), *((name,) for name in names), *combinations_with_replacement(names, 2)]
+
+    def per_row() -> list[Array]:
+        values, slopes, curvatures = over_rows(second_order, layout, params, block)
+        return [values, *(slopes[a] for a in names), *(curvatures[a][b] for a, b in keys[len(names) + 1 :])]
+
+    # A branch is the one barrier that XLA keeps on the CPU. Without it the row function is fused into,
+    # and recomputed for, each product below, which takes three times as long.
+    terms = jax.lax.cond(jnp.isfinite(params).all(), per_row, lambda: [block.weights * jnp.nan] * len(keys))
+    sums = _contract(dict(zip(keys, terms, strict=True)), layout, block)
+
+    gradient = jnp.concatenate([sums[name,].ravel() for name in names])
+    hessian = jnp.block([[sums[a, b] if (a, b) in sums else sums[b, a].T for b in names] for a in names])
+    return jnp.concatenate([sums[()].ravel(), gradient, hessian.ravel()])
+
+
+def unpack(packed: Array, layout: Layout) -> tuple[Array, Array, Array]:
+    """Split a sum of `block_derivatives` into the value, gradient (p,) and Hessian (p, p)."""
+    size = layout.size
+    return packed[0], packed[1 : size + 1], packed[size + 1 :].reshape(size, size)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_scores(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
+    """Each row's weighted gradient, (p, B)."""
+    slopes = over_rows(jax.grad(row), layout, params, block)
+    parts = [slopes[i.name] * block.weights * _design(i.design, block) for i in layout.indices]
+    return jnp.concatenate(parts)
+
+
+def over_rows(function: Callable, layout: Layout, params: Array, block: Block) -> Array:
+    """Apply a function of one row's indices and columns to every row of a block."""
+    parts = layout.split(params)
+    at = {i.name: parts[i.name] @ block.designs[i.design] if i.design else parts[i.name][0] for i in layout.indices}
+    # Scalars stay unbatched, so that what depends on them alone is computed once.
+    axes = {index.name: 0 if index.design else None for index in layout.indices}
+    return jax.vmap(function, in_axes=(axes, 0))(at, block.columns)
+
+
+def _design(name: str | None, block: Block) -> Array:
+    return block.designs[name] if name else jnp.ones((1, len(block.weights)))
+
+
+def _contract(terms: dict[tuple[str, ...], Array], layout: Layout, block: Block) -> dict[tuple[str, ...], Array]:
+    """Sum each per-row term, times the designs of the indices in its key, to a (k, k') matrix."""
+    design_of = {index.name: index.design for index in layout.indices}
+    families: dict[tuple[str | None, ...], list[tuple[str, ...]]] = {}
+    for key in terms:
+        designs = [design_of[name] for name in key if design_of[name]]
+        families.setdefault(tuple([None, None, *designs][-2:]), []).append(key)
+
+    sums = {}
+    # Terms that share their designs share one matrix product.
+    for (left, right), keys in families.items():
+        weighted = jnp.stack([terms[key] for key in keys]) * block.weights
+        spread = weighted[:, None] * _design(left, block)
+        product = spread.reshape(-1, len(block.weights)) @ _design(right, block).T
+        for key, part in zip(keys, product.reshape(len(keys), -1, product.shape[1]), strict=True):
+            scalar_last = len(key) == 2 and not design_of[key[1]]
+            sums[key] = part.T if scalar_last else part
+    return sums
