@@ -1,0 +1,1 @@
+"""The fits that users call: each joins the inputs, the core and a result."""

@@ -1,0 +1,162 @@
+"""Checks that a censored regression is identified, and packs its rows, scaled, into blocks by kind."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from censjax.core.assembler import Block
+from censjax.core.likelihood import Rows, block_rows
+from censjax.core.scaling import Columns, Scaling
+from censjax.errors import DataError, IdentificationError
+from censjax.inputs.censored_data import CensoredData, CensoredReader
+from censjax.inputs.rank import compress, redundancy_note, redundant
+
+EQUATION_TITLES = {"gamma": "", "theta": "the regressor's equation", "eta": "the censoring equation"}
+
+
+@dataclass(frozen=True)
+class CensoredSample:
+    """A censored regression, ready for the assembler.
+
+    Attributes:
+        data: the columns in the data's units, without redundant ones.
+        designs: the name, in the blocks, of the design behind each index.
+        seen, hidden: the rows of each kind, in internal units.
+        all_moments, seen_moments: a few rows in internal units, with the cross-products of all and of the seen rows.
+    """
+
+    data: CensoredData
+    designs: dict[str, str]
+    scaling: Scaling
+    seen: Rows
+    hidden: Rows
+    all_moments: Columns
+    seen_moments: Columns
+
+
+class _Pool:
+    """Every distinct column once: the constant, y, x and then the designs' columns."""
+
+    def __init__(self, data: CensoredData) -> None:
+        regressors = {name: column for design in data.equations.values() for name, column in design.items()}
+        regressors.pop("Intercept", None)
+        self.columns = [np.ones(1), data.y, data.x, *regressors.values()]
+        self.place = {"Intercept": 0} | {name: place for place, name in enumerate(regressors, 3)}
+
+    def named(self, matrix: np.ndarray, names: Mapping[str, object]) -> dict[str, np.ndarray]:
+        return {name: matrix[self.place[name]] for name in names}
+
+    def split(self, matrix: np.ndarray, designs: Mapping[str, Mapping[str, object]]) -> Columns:
+        parts = {key: matrix[[self.place[name] for name in names]] for key, names in designs.items()}
+        return Columns(matrix[0], matrix[1], matrix[2], parts)
+
+
+class _Kind:
+    """The rows of one kind, dealt out like cards so that each block is a fair sample of them."""
+
+    def __init__(self, pool: _Pool, members: np.ndarray, survey_weights: np.ndarray) -> None:
+        size = block_rows(len(members))
+        count = -(-len(members) // size)
+        real = (np.arange(count * size) < len(members)).reshape(size, count).T
+        self.positions = np.resize(members, (size, count)).T.copy()
+        self.weights = survey_weights[self.positions] * real
+        self.stacked = np.empty((len(pool.columns), count, size))
+        self.stacked[0] = 1.0
+        for column, out in zip(pool.columns[1:], self.stacked[1:], strict=True):
+            np.take(column, self.positions, out=out, mode="clip")
+
+    def weighted_blocks(self) -> Iterator[np.ndarray]:
+        return (self.stacked[:, block] * np.sqrt(weights) for block, weights in enumerate(self.weights))
+
+
+def prepare(reader: CensoredReader, notes: tuple[str, ...] = ()) -> CensoredSample:
+    data = reader.read()
+    _check_counts(data)
+    pool = _Pool(data)
+    seen, hidden = (_Kind(pool, np.flatnonzero(rows), data.survey.weights) for rows in (data.side == 0, data.side))
+    among_seen = compress(seen.weighted_blocks, len(pool.columns))
+    among_all = compress(lambda: chain([among_seen], hidden.weighted_blocks()), len(pool.columns))
+
+    data = _without_redundant(data, pool, among_all)
+    for index in ("gamma", "theta"):
+        for name in redundant(pool.named(among_seen, data.equations[index]), among_seen[0]):
+            reader.mask.drop_among_kept(_separated(name, data, index), f"{name} predicts censoring perfectly")
+            note = f"{name} predicts censoring perfectly, so the rows that it singles out are dropped."
+            return prepare(reader, (*notes, note))
+    _check_identified(data, pool, among_seen)
+
+    keys = {
+        index: next(i for i, d in data.equations.items() if list(d) == list(design))
+        for index, design in data.equations.items()
+    }
+    designs = {key: data.equations[key] for key in keys.values()}
+    scaling = Scaling.of(pool.split(among_all, designs), keys)
+
+    def internal(matrix: np.ndarray) -> Columns:
+        return scaling.apply(pool.split(matrix, designs), keys)
+
+    def pack(kind: _Kind) -> Rows:
+        blocks = []
+        for block, positions in enumerate(kind.positions):
+            scaled = internal(kind.stacked[:, block])
+            flags = {"side": data.side[positions].astype(float), "pile": data.pile[positions].astype(float)}
+            blocks.append(Block(scaled.designs, {"y": scaled.y, "x": scaled.x, **flags}, kind.weights[block]))
+        return Rows(blocks, list(kind.positions))
+
+    data = replace(data, notes=notes + data.notes)
+    return CensoredSample(data, keys, scaling, pack(seen), pack(hidden), internal(among_all), internal(among_seen))
+
+
+def _check_counts(data: CensoredData) -> None:
+    seen = int(np.count_nonzero(data.side == 0))
+    if seen == 0:
+        raise DataError(f"Every row of {data.regressor!r} is censored, so its coefficient cannot be estimated.")
+    needed = max(len(data.equations["gamma"]) + 1, len(data.equations["theta"]))
+    if seen <= needed:
+        raise DataError(
+            f"There are too few rows: {data.regressor!r} is seen in {seen}, and an equation has {needed} coefficients."
+        )
+
+
+def _without_redundant(data: CensoredData, pool: _Pool, moments: np.ndarray) -> CensoredData:
+    dropped = {index: redundant(pool.named(moments, design), moments[0]) for index, design in data.equations.items()}
+    notes = tuple(
+        redundancy_note(names, EQUATION_TITLES[index])
+        for index, names in dropped.items()
+        if names and (index == "gamma" or names != dropped["gamma"])
+    )
+    equations = {
+        index: {name: column for name, column in design.items() if name not in dropped[index]}
+        for index, design in data.equations.items()
+    }
+    order = tuple(name for name in data.order if name not in dropped["gamma"])
+    return replace(data, equations=equations, order=order, notes=data.notes + notes)
+
+
+def _separated(name: str, data: CensoredData, index: str) -> np.ndarray:
+    """The censored rows that break a linear relation which holds, among the seen rows, for column `name`."""
+    design, seen = data.equations[index], data.side == 0
+    earlier = np.array([design[other] for other in list(design)[: list(design).index(name)]]).reshape(-1, len(seen))
+    earlier = earlier / np.linalg.norm(earlier, axis=1, keepdims=True)
+    gap = np.abs(design[name] - np.linalg.lstsq(earlier[:, seen].T, design[name][seen])[0] @ earlier)
+    separated = ~seen & (gap > 1e-6 * gap.max())
+    if not separated.any() or (separated == ~seen).all():
+        raise IdentificationError(
+            f"{name!r} predicts censoring perfectly: it does not vary on its own among the rows where "
+            f"{data.regressor!r} is seen. Remove it from the model."
+        )
+    return separated
+
+
+def _check_identified(data: CensoredData, pool: _Pool, among_seen: np.ndarray) -> None:
+    one, y, x = among_seen[:3]
+    for index in ("gamma", "theta"):
+        if redundant(pool.named(among_seen, data.equations[index]) | {"": x}, one):
+            raise IdentificationError(
+                f"The coefficient of {data.regressor!r} is not identified: where it is seen, it is constant "
+                "or a linear combination of the other regressors."
+            )
+    if redundant(pool.named(among_seen, data.equations["gamma"]) | {"": x, " ": y}, one):
+        raise DataError(f"The regressors fit {data.outcome!r} exactly, so the likelihood has no maximum.")

@@ -1,0 +1,39 @@
+"""Finds redundant columns, from a small triangular factor of the data."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from censjax.core.newton import equilibrate
+
+
+def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int) -> np.ndarray:
+    """A square matrix whose rows have the same cross-products as the rows of some blocks (K, B) side by side."""
+    scaled, scale = equilibrate(sum((block @ block.T for block in blocks()), np.zeros((columns, columns))))
+    curvature, axes = np.linalg.eigh(scaled)
+    if curvature[0] > 1e-7:
+        return scale[:, None] * axes * np.sqrt(curvature)
+    # Cross-products square the condition number, so nearly dependent columns need the slower QR.
+    factor = np.zeros((columns, columns))
+    for block in blocks():
+        factor = np.linalg.qr(np.concatenate([factor, block.T]), mode="r")
+    return factor.T
+
+
+def redundant(columns: Mapping[str, np.ndarray], one: np.ndarray) -> list[str]:
+    """Name the columns that are linear combinations of those before them. `one` is the constant column."""
+    basis, names = np.zeros((0, len(one))), []
+    for name, column in columns.items():
+        left = column - basis @ column @ basis
+        left -= basis @ left @ basis
+        spread = np.linalg.norm(column - one * (one @ column) / (one @ one))
+        if np.linalg.norm(left) <= max(1e-7 * spread, 1e-12 * np.linalg.norm(column)):
+            names.append(name)
+        else:
+            basis = np.vstack([basis, left / np.linalg.norm(left)])
+    return names
+
+
+def redundancy_note(names: Iterable[str], equation: str = "") -> str:
+    where = f" from {equation}" if equation else ""
+    return f"Dropped{where} as a linear combination of the other regressors: {', '.join(names)}."

@@ -1,0 +1,94 @@
+"""Sampling weights, clusters and strata."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from censjax.core.sandwich import Clusters
+from censjax.errors import DataError, OptionError, check_choice
+from censjax.inputs.design import require_finite
+from censjax.inputs.rows import RowMask
+from censjax.inputs.table import Table, stripped_text
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The sampling design of the rows in a fit.
+
+    Attributes:
+        weights: (n,) with mean 1.
+        df: the degrees of freedom of t quantiles, or None for normal ones.
+        description: how the standard errors are computed, in words.
+    """
+
+    weights: np.ndarray
+    weight_name: str | None
+    clusters: Clusters | None
+    cov_type: str
+    df: int | None
+    description: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SurveyOptions:
+    """The options that every fit shares."""
+
+    weights: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
+    cov_type: str = "robust"
+
+    def __post_init__(self) -> None:
+        check_choice("cov_type", self.cov_type, ("robust", "hessian"))
+        if self.cov_type == "hessian" and any(o is not None for o in (self.weights, self.cluster, self.strata)):
+            raise OptionError('cov_type="hessian" is not valid with weights, clusters or strata. Use "robust".')
+
+    def drop_unusable(self, table: Table, mask: RowMask) -> None:
+        """Drop the rows that have no weight, cluster or stratum."""
+        if self.weights is not None:
+            weights = table.numbers(self.weights, measured=False)
+            mask.drop_missing({self.weights: weights})
+            mask.drop(weights == 0, f"{self.weights} is zero")
+        for name in (self.cluster, self.strata):
+            if name is not None:
+                mask.drop(_codes(table, name) < 0, f"{name} is missing")
+
+    def read(self, table: Table, mask: RowMask) -> Survey:
+        """The design of the rows that the mask keeps."""
+        weights = np.ones(mask.count)
+        if self.weights is not None:
+            weights = require_finite(mask.select(table.numbers(self.weights, measured=False)), self.weights)
+            if (weights < 0).any():
+                raise DataError(f"The weights {self.weights!r} are negative in {(weights < 0).sum():,} rows.")
+            weights = weights / weights.mean()
+        if self.cluster is None and self.strata is None:
+            description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
+            return Survey(weights, self.weights, None, self.cov_type, None, description)
+
+        units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))
+        strata = np.zeros_like(units) if self.strata is None else mask.select(_codes(table, self.strata))
+        # An id names a cluster only within its stratum.
+        span = int(units.max()) + 1
+        ids, pairs = pd.factorize(strata.astype(np.int64) * span + units)
+        stratum_of = pd.factorize(pairs // span)[0]
+        sizes = np.bincount(stratum_of)
+        df = len(pairs) - len(sizes)
+        if df < 1:
+            name = self.cluster or self.strata
+            where = "each stratum" if self.strata else "the sample"
+            raise DataError(f"{name!r} gives {where} one cluster, so no standard error can be estimated.")
+
+        parts = [f"{len(pairs):,} clusters of {self.cluster}"] if self.cluster else []
+        parts += [f"{len(sizes):,} strata of {self.strata}"] if self.strata else []
+        lonely = int((sizes == 1).sum())
+        notes = (f"Strata with one cluster ({lonely}) are centred at the grand mean.",) if lonely else ()
+        description = f"{' in '.join(parts)}; t with {df:,} df"
+        return Survey(weights, self.weights, Clusters(ids, stratum_of), self.cov_type, df, description, notes)
+
+
+def _codes(table: Table, name: str) -> np.ndarray:
+    """An integer for each distinct label, and -1 where it is missing."""
+    series = table.series(name, measured=False)
+    return pd.factorize(stripped_text(series) if pd.api.types.is_string_dtype(series) else series)[0]

@@ -1,0 +1,1 @@
+"""Labelled, immutable results and the tests on them."""

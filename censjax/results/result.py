@@ -1,0 +1,224 @@
+"""The interface that every fit's result shares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from censjax.core.newton import equilibrate
+from censjax.core.restricted import Restriction
+from censjax.errors import OptionError, check_choice
+from censjax.inputs.rows import RowAccount
+from censjax.inputs.survey import Survey
+from censjax.results import summary as text
+from censjax.results.distributions import as_chi_square, critical_value, joint_pvalue, two_sided
+from censjax.results.hypotheses import Hypothesis, read_hypothesis
+from censjax.results.surface import Pieces, Surface
+
+
+@dataclass(frozen=True)
+class Test:
+    """A hypothesis test. `statistic` is on the χ² scale, with `df` degrees of freedom."""
+
+    __test__ = False
+
+    name: str
+    hypothesis: str
+    statistic: float
+    df: int
+    pvalue: float
+    note: str = ""
+
+    def __str__(self) -> str:
+        line = f"{self.name} of {self.hypothesis}: statistic {self.statistic:.4g}, df {self.df}, p = {self.pvalue:.4g}"
+        return f"{line}. {self.note}" if self.note else line
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Named estimates (k,) with their covariance (k, k)."""
+
+    names: tuple[str, ...]
+    estimates: np.ndarray
+    covariance: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.sqrt(np.maximum(np.diagonal(self.covariance), 0.0))
+
+    def tidy(self, alpha: float, df: int | None) -> pd.DataFrame:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = self.estimates / self.errors
+        margin = critical_value(alpha, df) * self.errors
+        columns = {
+            "estimate": self.estimates,
+            "std_error": self.errors,
+            "statistic": t,
+            "p_value": two_sided(t, df),
+        }
+        columns |= {"conf_low": self.estimates - margin, "conf_high": self.estimates + margin}
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    """A fitted model. Every pandas object that it hands out is a fresh copy.
+
+    Attributes:
+        llf: the maximised objective.
+        rows: what became of each row of the data.
+        notes: what a reader of the estimates should know.
+    """
+
+    title: str
+    outcome: str
+    llf: float
+    converged: bool
+    rows: RowAccount
+    notes: tuple[str, ...]
+    _coefficients: Coefficients
+    _survey: Survey
+    _surface: Surface
+
+    @property
+    def params(self) -> pd.Series:
+        return self._series(self._coefficients.estimates)
+
+    @property
+    def bse(self) -> pd.Series:
+        return self._series(self._coefficients.errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return self._series(two_sided(self.tvalues.to_numpy(), self.df_inference))
+
+    @property
+    def nobs(self) -> int:
+        return sum(self.rows.used.values())
+
+    @property
+    def cov_type(self) -> str:
+        return self._survey.cov_type
+
+    @property
+    def df_inference(self) -> int | None:
+        """Clusters minus strata, the degrees of freedom of t quantiles. None means normal quantiles."""
+        return self._survey.df
+
+    def cov_params(self) -> pd.DataFrame:
+        names = list(self._coefficients.names)
+        return pd.DataFrame(self._coefficients.covariance.copy(), index=names, columns=names)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row a coefficient, with its error, test and Wald interval."""
+        return self._coefficients.tidy(alpha, self.df_inference)
+
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "wald",
+        calibrate: bool = True,
+        terms: Sequence[str] | str | None = None,
+    ) -> pd.DataFrame:
+        """Intervals for all coefficients, or for `terms`. As in statsmodels, the columns are 0 and 1.
+
+        With `method="lr"` each is the hull of `conf_set`.
+        """
+        check_choice("method", method, ("wald", "lr"))
+        names = list(self._coefficients.names if terms is None else [terms] if isinstance(terms, str) else terms)
+        if method == "lr":
+            sets = [self.conf_set(name, alpha, calibrate) for name in names]
+            return pd.DataFrame([(pieces[0][0], pieces[-1][1]) for pieces in sets], index=names, columns=[0, 1])
+        ends = self.tidy(alpha)[["conf_low", "conf_high"]].to_numpy()[[self._place(name) for name in names]]
+        return pd.DataFrame(ends, index=names, columns=[0, 1])
+
+    def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
+        """The values that `lr_test` does not reject, as (low, high) pieces. It may be unbounded."""
+        place = self._place(term)
+        critical = critical_value(alpha, self.df_inference if calibrate else None) ** 2
+        if calibrate:
+            critical *= self._coefficients.covariance[place, place] / self._surface.hessian_covariance[place, place]
+        return self._surface.confidence_set(place, float(critical))
+
+    def wald_test(self, hypothesis: Hypothesis) -> Test:
+        """Test linear or nonlinear restrictions, such as "a = b" or "a / b = 2, c = 0"."""
+        words, _, at = self._restriction(hypothesis)
+        spread, scale = equilibrate(at.jacobian @ self._coefficients.covariance @ at.jacobian.T)
+        statistic = float(at.value / scale @ np.linalg.lstsq(spread, at.value / scale)[0])
+        return Test("Wald test", words, statistic, len(scale), joint_pvalue(statistic, len(scale), self.df_inference))
+
+    def lr_test(self, hypothesis: Hypothesis, calibrate: bool = True) -> Test:
+        """Test restrictions by refitting under them.
+
+        The raw ratio is χ² only if the inverse Hessian is the estimates' covariance. Calibration
+        corrects it to agree with the reported covariance, and so honours weights and clusters.
+        """
+        words, restrict, at = self._restriction(hypothesis)
+        statistic, count = self._surface.ratio(restrict), len(at.value)
+        name = "Likelihood-ratio test" if calibrate else "Raw likelihood-ratio test"
+        if np.isinf(statistic):
+            note = "Under it, zero lies outside the convex hull of the moments, so the likelihood is 0."
+            return Test(name, words, statistic, count, 0.0, note)
+        if calibrate:
+            implied, scale = equilibrate(at.jacobian @ self._surface.hessian_covariance @ at.jacobian.T)
+            reported = at.jacobian @ self._coefficients.covariance @ at.jacobian.T / np.outer(scale, scale)
+            statistic = as_chi_square(statistic, np.linalg.eigvals(np.linalg.solve(implied, reported)).real)
+        df = self.df_inference if calibrate else None
+        return Test(name, words, statistic, count, joint_pvalue(statistic, count, df))
+
+    def summary(self, alpha: float = 0.05) -> text.Summary:
+        """The estimates, how they were obtained and an account of every row."""
+        facts = {"Outcome": self.outcome, **self._facts(), "Standard errors": self._survey.description}
+        if self._survey.weight_name:
+            facts["Weights"] = self._survey.weight_name
+        if not self.converged:
+            facts["Converged"] = "NO: these numbers are not estimates"
+        main = self._table(self._coefficients, alpha)
+        sections = [
+            text.facts(facts),
+            main,
+            *self._sections(alpha),
+            text.rows(self.rows),
+            text.notes(self.notes),
+        ]
+        return text.assemble(self.title, sections)
+
+    def __repr__(self) -> str:
+        return text.assemble(self.title, [self._table(self._coefficients, 0.05)])
+
+    def _facts(self) -> Mapping[str, str]:
+        """Labelled lines for the head of the summary."""
+        return {}
+
+    def _sections(self, alpha: float) -> list[str]:
+        """Text for the summary, to follow the coefficients."""
+        return []
+
+    def _table(self, coefficients: Coefficients, alpha: float, title: str = "") -> str:
+        statistic = "z" if self.df_inference is None else "t"
+        labels = ["estimate", "std. err.", statistic, "p", f"[{alpha / 2:.3g}", f"{1 - alpha / 2:.4g}]"]
+        return text.table(coefficients.tidy(alpha, self.df_inference).set_axis(labels, axis=1), title)
+
+    def _series(self, values: np.ndarray) -> pd.Series:
+        return pd.Series(values.copy(), index=list(self._coefficients.names))
+
+    def _place(self, term: str) -> int:
+        names = self._coefficients.names
+        if term not in names:
+            raise OptionError(f"There is no coefficient {term!r}. The coefficients are {', '.join(names)}.")
+        return names.index(term)
+
+    def _restriction(self, hypothesis: Hypothesis) -> tuple[str, Callable[[np.ndarray], Restriction], Restriction]:
+        words, restrict = read_hypothesis(hypothesis, self._coefficients.names)
+        at = restrict(self._coefficients.estimates)
+        if not np.isfinite(at.value).all() or not np.isfinite(at.jacobian).all():
+            raise OptionError(f"The hypothesis {words!r} is undefined at the estimates.")
+        slopes = at.jacobian * self._coefficients.errors
+        if np.linalg.eigvalsh(equilibrate(slopes @ slopes.T)[0])[0] < 1e-12:
+            raise OptionError(f"The restrictions in {words!r} repeat or contradict each other, or restrict nothing.")
+        return words, restrict, at

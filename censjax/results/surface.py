@@ -1,0 +1,93 @@
+"""A fit's objective around its maximum, for likelihood-ratio tests and profile intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+from censjax.core.newton import Objective, Solution
+from censjax.core.profile import Crossing, Profile, next_crossing
+from censjax.core.restricted import Restriction, maximise_restricted
+from censjax.errors import ConvergenceError
+
+Pieces = tuple[tuple[float, float], ...]
+"""A confidence set as intervals in rising order. An end may be infinite."""
+
+# Weak identification, which splits a set, first shows as an end this far from the quadratic one.
+_IRREGULAR = 2.0
+_MAX_CROSSINGS = 7
+
+
+@dataclass(frozen=True)
+class Surface:
+    """An objective in internal parameters u, whose reported coefficients are `offset + jacobian @ u`.
+
+    Attributes:
+        bread: (p, p) the inverse of -H at `best`.
+    """
+
+    objective: Objective
+    best: Solution
+    offset: np.ndarray
+    jacobian: np.ndarray
+    bread: np.ndarray
+    radius: float = float("inf")
+    _sets: dict[tuple[int, float], Pieces] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return self.offset + self.jacobian @ self.best.params
+
+    @property
+    def hessian_covariance(self) -> np.ndarray:
+        """The covariance of the coefficients that the raw likelihood ratio implies."""
+        return self.jacobian @ self.bread @ self.jacobian.T
+
+    def ratio(self, restrict: Callable[[np.ndarray], Restriction]) -> float:
+        """Twice the loss of objective under a restriction on the coefficients. Infinite outside the hull."""
+
+        def internal(params: np.ndarray) -> Restriction:
+            value, slopes, hessians = restrict(self.offset + self.jacobian @ params)
+            return Restriction(value, slopes @ self.jacobian, self.jacobian.T @ hessians @ self.jacobian)
+
+        with jax.enable_x64(True):
+            found = maximise_restricted(
+                self.objective, internal, self.best, self.bread, tolerance=1e-8, radius=self.radius
+            )
+        if not np.isfinite(found.params).all():
+            raise ConvergenceError("No coefficients near the estimate satisfy the hypothesis.")
+        if np.isfinite(found.derivatives.value) and not found.derivatives.exact:
+            return np.inf
+        if not found.converged:
+            raise ConvergenceError("The fit under the hypothesis did not converge. Use wald_test instead.")
+        return max(0.0, float(2 * (self.best.derivatives.value - found.derivatives.value)))
+
+    def confidence_set(self, coefficient: int, critical: float) -> Pieces:
+        """The values of one coefficient at which the raw profile ratio is at most `critical`."""
+        if (coefficient, critical) not in self._sets:
+            profile = Profile(self.objective, self.best, self.jacobian[coefficient], self.bread, critical, self.radius)
+            with jax.enable_x64(True):
+                ends = self.coefficients[coefficient] + profile.half_width * _ends(profile)
+            if np.isnan(ends).any():
+                raise ConvergenceError('A restricted fit did not converge. Use method="wald" instead.')
+            self._sets[coefficient, critical] = tuple(zip(ends[::2].tolist(), ends[1::2].tolist(), strict=True))
+        return self._sets[coefficient, critical]
+
+
+def _ends(profile: Profile) -> np.ndarray:
+    """The signed distances, in rising order, at which the set's pieces begin and end."""
+    first = {sign: next_crossing(profile, sign) for sign in (-1, 1)}
+    regular = all(end.distance < _IRREGULAR for end in first.values())
+
+    def outward(sign: int, crossing: Crossing) -> list[float]:
+        found = [float(crossing.distance)]
+        while not regular and np.isfinite(found[-1]) and len(found) < _MAX_CROSSINGS:
+            inside = len(found) % 2 == 0
+            crossing = next_crossing(profile, sign, crossing, inside)
+            if not inside and not np.isfinite(crossing.distance):
+                break
+            found.append(float(crossing.distance))
+        return found
+
+    return np.concatenate([-np.array(outward(-1, first[-1]))[::-1], outward(1, first[1])])
