@@ -52,6 +52,10 @@ class Layout:
         xp = namespace(dict(parts))
         return xp.concatenate([xp.atleast_1d(parts[index.name]) for index in self.indices])
 
+    def only(self, *names: str) -> "Layout":
+        """The layout of a model that has just these indices."""
+        return Layout(tuple(index for index in self.indices if index.name in names))
+
     def mask(self, name: str) -> np.ndarray:
         """(p,) True at the parameters of one index."""
         return np.repeat([i.name == name for i in self.indices], [i.size for i in self.indices])
@@ -123,6 +127,9 @@ def over_rows(function: Callable, layout: Layout, params: Array, block: Block) -
     # Scalars stay unbatched, so that what depends on them alone is computed once.
     axes = {index.name: 0 if index.design else None for index in layout.indices}
     return jax.vmap(function, in_axes=(axes, 0))(at, block.columns)
+
+
+block_values = jax.jit(over_rows, static_argnums=(0, 1))
 
 
 def _design(name: str | None, block: Block) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, on_accelerator
-from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, block_scores, unpack
+from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, block_scores, block_values, unpack
 from censjax.core.newton import Derivatives
 
 _CPU_BLOCK_ROWS = 4096
@@ -103,6 +103,17 @@ class Likelihood:
         # XLA gives a cache-sized block one core, so the blocks themselves are spread over the cores.
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             return list(pool.map(in_thread, runs))
+
+
+def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Block) -> Any:
+    """Apply a function of one row to any number of rows, in blocks of one size. Results have rows first."""
+    rows = len(sample.weights)
+    size, parts = block_rows(rows), []
+    for first in range(0, rows, size):
+        chosen = np.minimum(np.arange(first, first + size), rows - 1)
+        block = jax.tree.map(lambda array, chosen=chosen: array[..., chosen], sample)
+        parts.append(block_values(function, layout, params, block))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:rows], *parts)
 
 
 def masked_derivatives(

@@ -11,8 +11,8 @@ from censjax.core.scaling import Columns, regress
 FLAT = 1e-4
 """A curvature below this, in internal units, is no information: it means a standard error above 100."""
 
-# At this index Φ is exactly 1 and its derivatives are exactly 0, so Newton's method leaves η alone.
-_NEVER_CENSORED = 1e4
+NEVER_CENSORED = 1e4
+"""At this index Φ is exactly 1 and its derivatives are exactly 0, so Newton's method leaves η alone."""
 
 
 def starting_values(layout: Layout, designs: Mapping[str, str], everyone: Columns, seen: Columns) -> Array:
@@ -29,16 +29,17 @@ def starting_values(layout: Layout, designs: Mapping[str, str], everyone: Column
         "log_sigma_e": 0.5 * xp.log(y_left @ y_left / seen_total),
         # Moving hidden values to their limit shrinks the spread by about the share that is seen.
         "log_sigma_v": 0.5 * xp.log(x_left @ x_left / total / seen_share),
+        "eta": 0.3 + seen_share,
     }
-    if "eta" in designs:
-        constant = everyone.designs[designs["eta"]] @ everyone.one / total
-        parts["eta"] = (0.3 + seen_share) * constant
+    for name in ("eta", "log_sigma_e", "log_sigma_v"):
+        if name in designs:
+            parts[name] = parts[name] * (everyone.designs[designs[name]] @ everyone.one / total)
     return layout.join(parts)
 
 
 def without_independent_censoring(layout: Layout, params: Array, constant: Array) -> Array:
     """Move η to the boundary. A search from here fits the bound-only model with the mixed model's code."""
-    return layout.join(layout.split(params) | {"eta": _NEVER_CENSORED * constant})
+    return layout.join(layout.split(params) | {"eta": NEVER_CENSORED * constant})
 
 
 def climb(objective: Objective, layout: Layout, start: Array, rows: Array) -> Solution:

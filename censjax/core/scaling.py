@@ -90,13 +90,14 @@ class Scaling(NamedTuple):
         slopes = layout.split(xp.eye(layout.size))
         slopes["beta"] = slopes["beta"] * self.y_scale / self.x_scale
         slopes["gamma"] = slopes["gamma"] * self.y_scale - self.x_shift * constant["gamma"][:, None] * slopes["beta"]
-        slopes["theta"] = slopes["theta"] * self.x_scale
         offsets = layout.split(xp.zeros(layout.size)) | {
             "gamma": self.outcome_fit,
-            "theta": self.x_shift * constant["theta"],
-            "log_sigma_e": xp.log(self.y_scale),
-            "log_sigma_v": xp.log(self.x_scale),
+            "log_sigma_e": xp.log(self.y_scale) * constant.get("log_sigma_e", 1.0),
         }
+        if "theta" in slopes:
+            slopes["theta"] = slopes["theta"] * self.x_scale
+            offsets["theta"] = self.x_shift * constant["theta"]
+            offsets["log_sigma_v"] = xp.log(self.x_scale) * constant.get("log_sigma_v", 1.0)
         for name, design in design_of.items():
             slopes[name] = self.whiteners[design].T @ slopes[name]
             offsets[name] = self.whiteners[design].T @ offsets[name]

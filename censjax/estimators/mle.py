@@ -3,24 +3,28 @@
 from typing import Any
 
 import jax
-import numpy as np
 
-from censjax.core.normal_search import FLAT
-from censjax.core.sandwich import bread, flat_directions, meat
-from censjax.errors import check_choice
+from censjax.core.mixture import component_count
+from censjax.errors import FormulaError, OptionError, check_choice
 from censjax.estimators.convergence import require_convergence
-from censjax.estimators.normal_fit import NormalFit, fit_normal
-from censjax.inputs.censored_data import CensoredReader
+from censjax.estimators.law_choice import LawEvidence, guarded, objection
+from censjax.estimators.law_equations import side_equations
+from censjax.estimators.mixture_fit import MAX_COMPONENTS
+from censjax.inputs.censored_data import CensoredModel, CensoredReader
 from censjax.inputs.censored_sample import CensoredSample, prepare
 from censjax.inputs.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.censored import MLEResult
-from censjax.results.result import Coefficients
+from censjax.results.fitted_law import FittedLaw
 from censjax.results.surface import Surface
 
 _BOUNDARY_NOTE = (
     "The likelihood is highest at the boundary with no independent censoring, so this is the bound-only fit."
+)
+_GUARD_NOTE = (
+    "No test can rule out a mild departure from normality, so the standard errors are at least those of "
+    'complete cases. dist="normal" gives the smaller errors that hold if the law is exactly normal.'
 )
 
 
@@ -28,9 +32,12 @@ def mle(
     formula: str,
     data: Any,
     *,
-    dist: str = "normal",
+    dist: str = "auto",
     proxy: str | None = None,
     censoring: str | None = None,
+    regressor_variance: str | None = None,
+    error_variance: str | None = None,
+    components: int | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -43,9 +50,14 @@ def mle(
     Args:
         formula: such as "y ~ log(cens(x, lower=1, upper=100)) + w".
         data: a pandas, polars or Arrow frame, or a dict of columns.
-        dist: the law of the censored regressor given the other regressors.
+        dist: the law of the censored regressor given the other regressors: "normal", "mixture" (of normals)
+            or "free" (complete cases). "auto" uses the normal law if the data support it and otherwise the
+            free one, and reports errors that do not rest on normality.
         proxy: the right side of the censored regressor's equation. By default the other regressors.
         censoring: the right side of the mixed model's censoring equation. By default the other regressors.
+        regressor_variance: the right side for the censored regressor's log standard deviation.
+        error_variance: the right side for the error's log standard deviation.
+        components: the size of the mixture, from 1 to 4. By default the BIC chooses it.
         weights: the column of sampling weights.
         cluster: the column of cluster ids, which are nested in strata.
         strata: the column of stratum ids.
@@ -53,72 +65,53 @@ def mle(
         missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
         allow_unconverged: return a fit that did not converge, instead of raising.
     """
-    check_choice("dist", dist, ("normal",))
+    check_choice("dist", dist, ("auto", "normal", "mixture", "free"))
+    check_choice("components", components, (None, *range(1, MAX_COMPONENTS + 1)))
+    if components is not None and dist != "mixture":
+        raise OptionError('components= needs dist="mixture".')
+    model = CensoredModel(formula, proxy, censoring, regressor_variance, error_variance, missing_codes)
     survey = SurveyOptions(weights, cluster, strata, cov_type)
-    sample = prepare(CensoredReader(formula, Table(data, missing_codes), caller_scope(), survey, proxy, censoring))
+    sample = exogenous_sample(CensoredReader(model, Table(data, missing_codes), caller_scope(), survey))
+    evidence = LawEvidence(sample, "mixture" if dist == "mixture" else "normal", components and int(components))
+    return mle_result(evidence, dist, allow_unconverged)
+
+
+def exogenous_sample(reader: CensoredReader) -> CensoredSample:
+    if reader.endogenous:
+        raise FormulaError("This estimator does not take instruments in [x ~ z].")
+    return prepare(reader)
+
+
+def mle_result(evidence: LawEvidence, dist: str, allow_unconverged: bool = False) -> MLEResult:
+    """Fit the law that `dist` names or chooses, and label it."""
+    sample, data, automatic = evidence.sample, evidence.sample.data, dist == "auto"
     with jax.enable_x64(True):
-        fit = fit_normal(sample)
-        return _label(fit, sample, require_convergence(fit.solution, allow_unconverged))
-
-
-def _label(fit: NormalFit, sample: CensoredSample, notes: tuple[str, ...]) -> MLEResult:
-    data, layout, solution = sample.data, fit.likelihood.layout, fit.solution
-    inverse = bread(solution.derivatives.hessian, FLAT)
-    internal = inverse
-    if data.survey.cov_type == "robust":
-        internal = inverse @ meat(fit.likelihood.scores(solution.params), data.survey.clusters) @ inverse
-    offset, jacobian = sample.scaling.restoring(layout)
-    estimates, covariance = offset + jacobian @ solution.params, jacobian @ internal @ jacobian.T
-    places = layout.split(np.arange(layout.size))
-
-    def part(names: Any, chosen: np.ndarray) -> Coefficients:
-        return Coefficients(tuple(names), estimates[chosen], covariance[np.ix_(chosen, chosen)])
-
-    equations = {"regressor": part(data.equations["theta"], places["theta"])}
-    mixed = "eta" in places and not fit.boundary
-    if mixed:
-        flat = flat_directions(solution.derivatives.hessian, FLAT)
-        equations["censoring"], separation = _without_runaways(
-            part(data.equations["eta"], places["eta"]), jacobian[places["eta"]], flat
+        reason = "it was asked for"
+        if automatic:
+            against = objection(evidence)
+            dist, reason = ("free", against) if against else ("normal", "no test rejects it")
+        fit = evidence.free if dist == "free" else evidence.modelled
+        notes = require_convergence(fit.solution, allow_unconverged) + ((_BOUNDARY_NOTE,) if fit.boundary else ())
+        equations, separation = side_equations(fit)
+        guard = automatic and dist == "normal"
+        return MLEResult(
+            title="Regression with a censored regressor, by maximum likelihood",
+            outcome=data.outcome,
+            llf=fit.loglik,
+            converged=bool(fit.solution.converged),
+            rows=data.rows,
+            notes=data.notes + notes + separation + ((_GUARD_NOTE,) if guard else ()),
+            regressor=data.regressor,
+            dist=dist,
+            reason=reason,
+            automatic=automatic,
+            components=0 if dist == "free" else component_count(fit.layout),
+            mixed="censoring" in equations,
+            boundary=fit.boundary,
+            _coefficients=guarded(evidence.contrast) if guard else fit.coefficients,
+            _equations=equations,
+            _survey=data.survey,
+            _surface=Surface(fit.likelihood, fit.solution, *fit.outcome_map, fit.inverse, radius=1.0),
+            _evidence=evidence,
+            _law=FittedLaw(sample, fit.layout, fit.solution.params, fit.covariance),
         )
-        notes += separation
-    logs = part(("sigma_e", "sigma_v"), np.concatenate([places["log_sigma_e"], places["log_sigma_v"]]))
-    sigmas = np.exp(logs.estimates)
-    equations["scale"] = Coefficients(logs.names, sigmas, logs.covariance * np.outer(sigmas, sigmas))
-
-    place_of = {data.regressor: places["beta"][0]} | dict(zip(data.equations["gamma"], places["gamma"], strict=True))
-    outcome = np.array([place_of[name] for name in data.order])
-    weights = data.survey.weights
-    return MLEResult(
-        title="Regression with a censored regressor, by maximum likelihood",
-        outcome=data.outcome,
-        llf=float(solution.derivatives.value + sample.scaling.log_jacobian(len(weights), weights @ (data.side == 0))),
-        converged=bool(solution.converged),
-        rows=data.rows,
-        notes=data.notes + notes + ((_BOUNDARY_NOTE,) if fit.boundary else ()),
-        regressor=data.regressor,
-        dist="normal",
-        mixed=mixed,
-        boundary=fit.boundary,
-        _coefficients=part(data.order, outcome),
-        _equations=equations,
-        _survey=data.survey,
-        _surface=Surface(fit.likelihood, solution, offset[outcome], jacobian[outcome], inverse, radius=1.0),
-    )
-
-
-def _without_runaways(
-    eta: Coefficients, jacobian: np.ndarray, flat: np.ndarray
-) -> tuple[Coefficients, tuple[str, ...]]:
-    """Blank the errors of the censoring coefficients whose maximum is at infinity, and name them."""
-    runaway = np.linalg.norm(jacobian @ flat, axis=1) > 1e-2 * np.linalg.norm(jacobian, axis=1)
-    if not runaway.any():
-        return eta, ()
-    names = [name for name, lost in zip(eta.names, runaway, strict=True) if lost and name != "Intercept"]
-    note = (
-        f"Separation in the censoring equation, by {', '.join(names) or 'the intercept'}: independent censoring "
-        "is absent or certain for some rows, so those coefficients have no finite estimate. The outcome "
-        "equation's estimates and errors hold."
-    )
-    blank = np.where(runaway, np.nan, 1.0)
-    return Coefficients(eta.names, eta.estimates * blank, eta.covariance * np.outer(blank, blank)), (note,)

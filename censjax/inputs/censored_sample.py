@@ -4,16 +4,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import jax
 import numpy as np
+from scipy import special
 
 from censjax.core.assembler import Block
 from censjax.core.likelihood import Rows, block_rows
+from censjax.core.normal_search import NEVER_CENSORED
 from censjax.core.scaling import Columns, Scaling
 from censjax.errors import DataError, IdentificationError
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.rank import compress, redundancy_note, redundant
 
-EQUATION_TITLES = {"gamma": "", "theta": "the regressor's equation", "eta": "the censoring equation"}
+EQUATION_TITLES = {
+    "gamma": "",
+    "theta": "the regressor's equation",
+    "eta": "the censoring equation",
+    "log_sigma_e": "the error's variance",
+    "log_sigma_v": "the regressor's variance",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,35 @@ class CensoredSample:
     hidden: Rows
     all_moments: Columns
     seen_moments: Columns
+
+    def unpacked(self) -> Block:
+        """All rows in the data's order, in internal units."""
+        blocks, positions = (*self.seen.blocks, *self.hidden.blocks), (*self.seen.positions, *self.hidden.positions)
+        real = np.flatnonzero(np.concatenate([block.weights for block in blocks]))
+        order = real[np.argsort(np.concatenate(positions)[real])]
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1)[..., order], *blocks)
+
+    def scaled(self, new: CensoredData) -> Block:
+        """New rows of the same model, in internal units."""
+        designs = {}
+        for key in set(self.designs.values()):
+            if absent := [name for name in self.data.equations[key] if name not in new.equations[key]]:
+                raise DataError(f"{absent[0]!r} holds numbers in the fitted data, but categories in the new data.")
+            designs[key] = np.array([new.equations[key][name] for name in self.data.equations[key]])
+        ones = np.ones(len(new.y))
+        return _block(self.scaling.apply(Columns(ones, new.y, new.x, designs), self.designs), new, slice(None), ones)
+
+
+def _block(scaled: Columns, data: CensoredData, rows: np.ndarray | slice, weights: np.ndarray) -> Block:
+    columns = {
+        "y": scaled.y,
+        "x": scaled.x,
+        "side": data.side[rows].astype(float),
+        "pile": data.pile[rows].astype(float),
+    }
+    if data.model.independent is not None:
+        columns["eta"] = np.full_like(weights, min(-special.ndtri(data.model.independent), NEVER_CENSORED))
+    return Block(scaled.designs, columns, weights)
 
 
 class _Pool:
@@ -80,7 +118,7 @@ def prepare(reader: CensoredReader, notes: tuple[str, ...] = ()) -> CensoredSamp
     among_all = compress(lambda: chain([among_seen], hidden.weighted_blocks()), len(pool.columns))
 
     data = _without_redundant(data, pool, among_all)
-    for index in ("gamma", "theta"):
+    for index in (index for index in data.equations if index != "eta"):
         for name in redundant(pool.named(among_seen, data.equations[index]), among_seen[0]):
             reader.mask.drop_among_kept(_separated(name, data, index), f"{name} predicts censoring perfectly")
             note = f"{name} predicts censoring perfectly, so the rows that it singles out are dropped."
@@ -98,11 +136,10 @@ def prepare(reader: CensoredReader, notes: tuple[str, ...] = ()) -> CensoredSamp
         return scaling.apply(pool.split(matrix, designs), keys)
 
     def pack(kind: _Kind) -> Rows:
-        blocks = []
-        for block, positions in enumerate(kind.positions):
-            scaled = internal(kind.stacked[:, block])
-            flags = {"side": data.side[positions].astype(float), "pile": data.pile[positions].astype(float)}
-            blocks.append(Block(scaled.designs, {"y": scaled.y, "x": scaled.x, **flags}, kind.weights[block]))
+        blocks = [
+            _block(internal(kind.stacked[:, block]), data, positions, kind.weights[block])
+            for block, positions in enumerate(kind.positions)
+        ]
         return Rows(blocks, list(kind.positions))
 
     data = replace(data, notes=notes + data.notes)

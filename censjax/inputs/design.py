@@ -1,12 +1,13 @@
 """Evaluates a formula's terms as named numeric columns."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
-from formulaic.errors import FormulaicError
+from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Term
 
 from censjax.errors import CensjaxError, DataError, FormulaError
@@ -16,6 +17,9 @@ from censjax.inputs.table import Column, Table
 
 Design = dict[str, np.ndarray]
 """Coefficient names, in order, with their float64 columns (n,)."""
+
+Memory = dict[Any, Any]
+"""What evaluating terms has learnt from the data, such as levels, means and knots. New data reuse it."""
 
 
 def read_variables(terms: Iterable[Term], table: Table, scope: Scope) -> dict[str, Column]:
@@ -35,9 +39,11 @@ def _columns(factor: Expression, table: Table, scope: Scope) -> list[str]:
     return factor.columns(table, scope)
 
 
-def evaluate_terms(terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope) -> dict[Term, Design]:
-    """Each term's columns. The variables must have no missing values."""
-    if all(term == INTERCEPT or _plain_column(term, variables) for term in terms):
+def evaluate_terms(
+    terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory | None = None
+) -> dict[Term, Design]:
+    """Each term's columns. The variables must have no missing values. An empty `memory` is filled."""
+    if not memory and all(term == INTERCEPT or _plain_column(term, variables) for term in terms):
         # formulaic would copy these columns several times, which costs a tenth of a large fit.
         designs = {
             term: {"Intercept": np.ones(rows)} if term == INTERCEPT else {name: variables[name]}
@@ -45,7 +51,7 @@ def evaluate_terms(terms: Terms, variables: Mapping[str, Column], rows: int, sco
             for name in [term.factors[0].expr]
         }
     else:
-        designs = _materialise(terms, variables, rows, scope)
+        designs = _materialise(terms, variables, rows, scope, {} if memory is None else memory)
     for name, column in join(designs.values()).items():
         require_finite(column, name)
     return designs
@@ -55,10 +61,12 @@ def join(designs: Iterable[Design]) -> Design:
     return {name: column for design in designs for name, column in design.items()}
 
 
-def evaluate_outcome(term: Term, variables: Mapping[str, Column], rows: int, scope: Scope) -> tuple[str, np.ndarray]:
+def evaluate_outcome(
+    term: Term, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory | None = None
+) -> tuple[str, np.ndarray]:
     """The outcome's name and values."""
     (factor,) = expressions([term]) or [Expression.parse("1")]
-    values = variables[factor.column] if factor.column else factor.evaluate(variables, scope)
+    values = variables[factor.column] if factor.column else factor.evaluate(variables, scope, memory)
     if np.shape(values) != (rows,) or not pd.api.types.is_numeric_dtype(values):
         raise DataError(f"The outcome {factor.label!r} must be one column of numbers.")
     return factor.label, require_finite(np.asarray(values, dtype=float), factor.label)
@@ -78,19 +86,26 @@ def _plain_column(term: Term, variables: Mapping[str, Column]) -> bool:
     return len(term.factors) == 1 and isinstance(variables.get(term.factors[0].expr), np.ndarray)
 
 
-def _materialise(terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope) -> dict[Term, Design]:
+def _materialise(
+    terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory
+) -> dict[Term, Design]:
     for factor in expressions(terms):
         if factor.column and isinstance(variables[factor.column], pd.Categorical):
             check_levels(variables[factor.column], factor.column)
     frame = pd.DataFrame(dict(variables), index=pd.RangeIndex(rows), copy=False)
     spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), na_action="ignore", output="pandas")
     try:
-        with np.errstate(all="ignore"):
-            matrix: Any = spec.get_model_matrix(frame, context=scope)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            # formulaic would count a new category as the base level.
+            warnings.simplefilter("error", DataMismatchWarning)
+            matrix: Any = memory.get("spec", spec).get_model_matrix(frame, context=scope)
+    except DataMismatchWarning as error:
+        raise DataError(f"The data hold a category that the model does not have. {error}") from None
     except (FormulaicError, TypeError, ValueError) as error:
         if isinstance(error.__cause__, CensjaxError):
             raise error.__cause__ from None
         raise FormulaError(f"Cannot evaluate the formula: {error}") from error
+    memory.setdefault("spec", matrix.model_spec)
     return {
         part.term: {name: matrix[name].to_numpy(dtype=float) for name in part.columns}
         for part in matrix.model_spec.structure

@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from censjax.errors import DataError, FormulaError
+from censjax.errors import DataError, FormulaError, OptionError
 from censjax.inputs.expressions import Expression, Scope
 from censjax.inputs.rows import RowMask
 from censjax.inputs.table import Column, Table, parse_numbers, stripped_text
@@ -25,11 +25,13 @@ class Reading:
         values: (n,) with a censored row's limit in place of its value.
         side: (n,) -1 below the limit, +1 above it, 0 seen.
         pile: the side at which the mixed model's independently censored rows are recorded.
+        limits: by side, a number or (n,) with NaN where a row's limit is not known.
     """
 
     values: np.ndarray
     side: np.ndarray
     pile: int
+    limits: Mapping[int, Any]
     notes: tuple[str, ...]
 
 
@@ -65,6 +67,12 @@ class Marker:
     @property
     def variable(self) -> Expression:
         return self.arguments["x"]
+
+    def with_limit(self, argument: str, limit: float) -> "Marker":
+        """The same marker with its `lower` or `upper` limit moved."""
+        if "flag" in self.arguments:
+            raise OptionError(f"A flag says which rows of {self.variable.label} are censored, so no limit can move.")
+        return replace(self, arguments={**self.arguments, argument: Expression(ast.Constant(float(limit)))})
 
     def is_mixed(self, scope: Scope) -> bool:
         mixed = self.arguments["mixed"].evaluate({}, scope) if "mixed" in self.arguments else False
@@ -104,10 +112,12 @@ class Marker:
             values = np.where(at_limit, limit, values)
         if written_side is not None:
             side = np.where(written, written_side, side)
+            for direction in np.unique(written_side[written]).tolist():
+                limits[direction] = np.where(written_side == direction, values, limits.get(direction, np.nan))
         if not side[mask.keep].any():
             notes += (_nothing_censored(label, observed[mask.keep], limits),)
         has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
-        return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, notes)
+        return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
 
     def _numbers(self, argument: str, table: Table, scope: Scope) -> Any:
         """An argument as a scalar or a column, or None if it was not given."""

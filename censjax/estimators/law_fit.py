@@ -1,0 +1,138 @@
+"""Maximises the likelihood of a prepared sample under a law for its regressor, with the Python driver."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from censjax.core.assembler import Layout, RowFunction
+from censjax.core.likelihood import Group, Likelihood
+from censjax.core.newton import Solution
+from censjax.core.normal_model import (
+    hidden_regressor_row,
+    hidden_row,
+    normal_layout,
+    outcome_row,
+    seen_regressor_row,
+    seen_row,
+)
+from censjax.core.normal_search import (
+    FLAT,
+    at_boundary,
+    climb,
+    starting_values,
+    without_independent_censoring,
+)
+from censjax.core.sandwich import bread, flat_directions, meat
+from censjax.inputs.censored_sample import CensoredSample
+from censjax.results.result import Coefficients
+
+_PILOT_BLOCKS = 6
+
+
+@dataclass(frozen=True)
+class LawFit:
+    """A solution in internal units. At the `boundary` η is parked at infinity."""
+
+    sample: CensoredSample
+    likelihood: Likelihood
+    solution: Solution
+    boundary: bool = False
+
+    @property
+    def layout(self) -> Layout:
+        return self.likelihood.layout
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return bread(self.solution.derivatives.hessian, FLAT)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """(p, p) of the kind that the user asked for."""
+        survey = self.sample.data.survey
+        if survey.cov_type == "hessian":
+            return self.inverse
+        return self.inverse @ meat(self.likelihood.scores(self.solution.params), survey.clusters) @ self.inverse
+
+    @property
+    def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The offset and Jacobian that give the outcome equation's coefficients, in the user's order and units."""
+        data, places = self.sample.data, self.layout.split(np.arange(self.layout.size))
+        place_of = dict(
+            zip((data.regressor, *data.equations["gamma"]), (*places["beta"], *places["gamma"]), strict=True)
+        )
+        chosen = [place_of[name] for name in data.order]
+        offset, jacobian = self.sample.scaling.restoring(self.layout)
+        return offset[chosen], jacobian[chosen]
+
+    @property
+    def coefficients(self) -> Coefficients:
+        offset, jacobian = self.outcome_map
+        estimates = offset + jacobian @ self.solution.params
+        return Coefficients(self.sample.data.order, estimates, jacobian @ self.covariance @ jacobian.T)
+
+    @property
+    def loglik(self) -> float:
+        """In the data's units. Under the free law it is that of y given x, over the seen rows."""
+        data = self.sample.data
+        seen = data.survey.weights @ (data.side == 0)
+        counts = (len(data.side), seen) if "theta" in self.layout.slices else (seen, 0.0)
+        return float(self.solution.derivatives.value + self.sample.scaling.log_jacobian(*counts))
+
+
+def fit_normal(sample: CensoredSample) -> LawFit:
+    return _fit(sample, _layout(sample), seen_row, hidden_row)
+
+
+def fit_free(sample: CensoredSample) -> LawFit:
+    """The complete-case fit."""
+    return _fit(sample, _layout(sample).only("beta", "gamma", "log_sigma_e"), outcome_row)
+
+
+def fit_regressor(sample: CensoredSample) -> LawFit:
+    """The normal law of x on its own, without the outcome."""
+    return _fit(sample, _layout(sample).only("theta", "eta", "log_sigma_v"), seen_regressor_row, hidden_regressor_row)
+
+
+def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) -> LawFit:
+    """Climb from `start`. A mixed model ends at the boundary if that is where its maximum lies."""
+    layout, rows = likelihood.layout, len(sample.data.side)
+    fit = LawFit(sample, likelihood, search(likelihood, start, rows))
+    if "eta" not in layout.slices or _well_inside(fit):
+        return fit
+    constant = sample.scaling.constants[sample.designs["eta"]]
+    bound_only = search(likelihood, without_independent_censoring(layout, start, constant), rows)
+    return LawFit(sample, likelihood, bound_only, True) if at_boundary(layout, fit.solution, bound_only) else fit
+
+
+def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
+    """Climb from `start`, taking the early steps on a subsample if the sample is large."""
+    layout = likelihood.layout
+    if likelihood.block_count > 4 * _PILOT_BLOCKS:
+        pilot = climb(likelihood.thinned(_PILOT_BLOCKS), layout, start, rows)
+        # What a subsample leaves undetermined may have run off to a plateau, from which no step leads back.
+        if pilot.converged:
+            lost = flat_directions(pilot.derivatives.hessian, FLAT * rows)
+            start = pilot.params + lost @ (start - pilot.params)
+    return climb(likelihood, layout, start, rows)
+
+
+def first_guess(sample: CensoredSample, layout: Layout) -> np.ndarray:
+    return starting_values(layout, sample.designs, sample.all_moments, sample.seen_moments)
+
+
+def _layout(sample: CensoredSample) -> Layout:
+    return normal_layout(sample.designs, {name: len(design) for name, design in sample.all_moments.designs.items()})
+
+
+def _fit(sample: CensoredSample, layout: Layout, *rows: RowFunction) -> LawFit:
+    groups = tuple(map(Group, rows, (sample.seen, sample.hidden)))
+    return fit_from(sample, Likelihood(layout, groups), first_guess(sample, layout))
+
+
+def _well_inside(fit: LawFit) -> bool:
+    """Whether η is so sharply determined that the bound-only fit cannot compete and need not be run."""
+    if not fit.solution.converged or flat_directions(fit.solution.derivatives.hessian, FLAT).any():
+        return False
+    return bool(np.diagonal(fit.inverse)[fit.layout.mask("eta")].max() < 0.05**2)

@@ -1,0 +1,106 @@
+"""Weighted least squares and 2SLS on named columns, with each row's influence on the estimates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from censjax.core.newton import Derivatives, Solution, Status
+from censjax.core.sandwich import meat
+from censjax.core.scaling import whitener
+from censjax.inputs.design import Design
+from censjax.inputs.rank import compress
+from censjax.inputs.survey import Survey
+from censjax.results.surface import Surface
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """A regression over n rows, of which those with weight 0 take no part.
+
+    Attributes:
+        whitener: (k, k) T, with T'T the inverse of the weighted cross-products.
+        lever: (k, n) the derivative of the estimates in each row's outcome.
+        weights: (n,) with mean 1 over the rows that take part.
+    """
+
+    names: tuple[str, ...]
+    estimates: np.ndarray
+    residuals: np.ndarray
+    whitener: np.ndarray
+    lever: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def variance(self) -> float:
+        return float(self.weights @ self.residuals**2 / self.rows)
+
+    @property
+    def loglik(self) -> float:
+        return float(-0.5 * self.rows * (np.log(2 * np.pi * self.variance) + 1))
+
+    @property
+    def influence(self) -> np.ndarray:
+        return self.lever * self.residuals
+
+    def coefficient(self, name: str) -> float:
+        return float(self.estimates[self.names.index(name)])
+
+    def response_to(self, name: str) -> np.ndarray:
+        """(k, n) the derivative of least-squares estimates in each row's value of one regressor."""
+        inverse = self.whitener.T @ self.whitener[:, self.names.index(name)]
+        return np.outer(inverse, self.weights * self.residuals) - self.coefficient(name) * self.lever
+
+    @property
+    def surface(self) -> Surface:
+        objective, size = _Concentrated(self.rows), len(self.names)
+        top = Solution(np.zeros(size), objective(np.zeros(size)), np.asarray(Status.CONVERGED.value), 0, 0.0)
+        return Surface(objective, top, self.estimates, np.sqrt(self.variance) * self.whitener.T, np.eye(size))
+
+
+@dataclass(frozen=True)
+class _Concentrated:
+    """The normal log-likelihood with its variance maximised out, in whitened distances from the estimates."""
+
+    rows: int
+
+    def __call__(self, params: np.ndarray, memory: None = None) -> Derivatives:
+        excess = params @ params / self.rows
+        gradient = -params / (1 + excess)
+        hessian = 2 * np.outer(gradient, gradient) / self.rows - np.eye(len(params)) / (1 + excess)
+        return Derivatives(-0.5 * self.rows * np.log1p(excess), gradient, hessian)
+
+
+def least_squares(y: np.ndarray, design: Design, weights: np.ndarray, instruments: Design | None = None) -> LinearFit:
+    """The designs must have full rank on the rows with positive weights."""
+    weights = weights * (np.count_nonzero(weights) / weights.sum())
+    root, columns = np.sqrt(weights), np.array(list(design.values()))
+    fitted = columns * root
+    if instruments is not None:
+        basis = _whitened(np.array(list(instruments.values())) * root)[1]
+        fitted = fitted @ basis.T @ basis
+    matrix, white = _whitened(fitted)
+    lever = matrix.T @ white * root
+    estimates = lever @ y
+    # One step of refinement restores the digits that a large common offset costs.
+    estimates += lever @ (y - estimates @ columns)
+    return LinearFit(tuple(design), estimates, y - estimates @ columns, matrix, lever, weights)
+
+
+def moments(design: Design, weights: np.ndarray) -> tuple[Design, np.ndarray]:
+    """Short columns with a design's weighted cross-products, and the constant's, as `rank.redundant` takes them."""
+    stacked = np.array([np.ones_like(weights), *design.values()]) * np.sqrt(weights)
+    one, *columns = compress(lambda: [stacked], len(stacked))
+    return dict(zip(design, columns, strict=True)), one
+
+
+def sandwich(influence: np.ndarray, survey: Survey) -> np.ndarray:
+    return meat([(influence, np.arange(influence.shape[1]))], survey.clusters)
+
+
+def _whitened(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    matrix = whitener(compress(lambda: [columns], len(columns)), 1.0)
+    return matrix, matrix @ columns

@@ -1,0 +1,23 @@
+"""The result of a least-squares fit with a censored regressor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from censjax.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class OLSResult(Result):
+    """A least-squares fit. `llf` is the normal log-likelihood of the regression, and NaN for GLS and 2SLS.
+
+    Attributes:
+        regressor: the censored regressor's coefficient name.
+        method: the treatment of the censored rows, which `description` puts in words.
+    """
+
+    regressor: str
+    method: str
+    description: str
+
+    def _facts(self) -> Mapping[str, str]:
+        return {"Censored": self.regressor, "Method": f"{self.method}: {self.description}"}
