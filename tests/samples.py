@@ -9,14 +9,35 @@ from scipy import stats
 DATA = Path(__file__).parent / "data"
 
 
-def censored_frame(n=1500, seed=0, lower=-np.inf, upper=np.inf, independent=0.0):
-    """y = 1 + x + 0.5 w0 - 0.5 w1 + e, with x recorded at its limits and its true value in `truth`."""
+def censored_frame(n=1500, seed=0, lower=-np.inf, upper=np.inf, independent=0.0, bend_v=None, bend_e=None):
+    """y = 1 + x + 0.5 w0 - 0.5 w1 + e, with x recorded at its limits and its true value in `truth`.
+
+    `bend_v` and `bend_e` map a standard normal disturbance and w0 to the disturbance that is used.
+    """
     rng = np.random.default_rng(seed)
     w0, w1, v, e = rng.normal(size=(4, n))
+    v, e = bend_v(v, w0) if bend_v else v, bend_e(e, w0) if bend_e else e
     truth = 0.5 + 0.5 * w0 - 0.3 * w1 + v
     x = np.clip(truth, lower, upper)
     x = np.where(rng.random(n) < independent, lower if np.isfinite(lower).all() else upper, x)
     return pd.DataFrame({"y": 1 + truth + 0.5 * w0 - 0.5 * w1 + e, "x": x, "w0": w0, "w1": w1, "truth": truth})
+
+
+def skewed(normal, w0):
+    return (stats.chi2.ppf(stats.norm.cdf(normal), 3) - 3) / np.sqrt(6)
+
+
+def heteroskedastic(normal, w0):
+    return np.exp(0.3 * w0) * normal
+
+
+def bimodal(normal, w0):
+    return 0.5 * normal + np.where(np.arange(len(normal)) % 10 < 3, 1.4, -0.6)
+
+
+def with_survey(frame, clusters=40):
+    rng = np.random.default_rng(7)
+    return frame.assign(wt=rng.uniform(0.5, 3, len(frame)), psu=rng.integers(clusters, size=len(frame)))
 
 
 def censored_arrays(frame, lower=-np.inf, upper=np.inf):

@@ -131,7 +131,7 @@ class CensoredReader:
 
     def read(self) -> CensoredData:
         mask, scope, name = self.mask, self._scope, self._marker.name
-        memory: dict[str, Memory] = defaultdict(dict, self._memory)
+        memory: dict[str, Memory] = defaultdict(dict, {part: dict(m) for part, m in self._memory.items()})
         variables = mask.select_all(self._variables)
         outcome, y = "", np.zeros(mask.count)
         if self._has_outcome:
