@@ -1,0 +1,209 @@
+"""A SEL objective: moments, their data and the neighbourhoods, with the search for its maximum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from censjax.core.arrays import Array, loop, namespace, to_numpy
+from censjax.core.missing import Missing
+from censjax.core.multipliers import moment_scale
+from censjax.core.neighbours import Neighbourhoods
+from censjax.core.newton import Derivatives, Solution, Status, maximise, tolerance_for
+from censjax.core.sel_derivatives import Memory, first_memory, pilot_derivatives, sel_derivatives, sel_scores
+
+
+class LinearMoments(NamedTuple):
+    """ρ = outcome - θ'regressors, with (N,) and (p, N) already transformed and in sorted order."""
+
+    outcome: Array
+    regressors: Array
+
+    def __call__(self, params: Array) -> Array:
+        return (self.outcome - params @ self.regressors)[None]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RowMoments:
+    """A user's moment function, at the flat parameters `origin + basis @ θ`. With no θ, at `origin`.
+
+    Attributes:
+        moment: maps flat parameters, one row of `data` and `constants` to a scalar or a vector.
+        order: the neighbourhoods' order of the rows.
+    """
+
+    moment: Callable[..., Array] = field(metadata={"static": True})
+    constants: tuple[Array, ...]
+    data: Any
+    order: Array
+    missing: Missing | None
+    origin: Array
+    basis: Array = None
+
+    def flat(self, params: Array | None) -> Array:
+        if params is None:
+            return self.origin
+        return self.origin + (params if self.basis is None else self.basis @ params)
+
+    def unsorted(self, params: Array | None = None) -> Array:
+        """The moments g (q, n), before any transformation."""
+        flat, data = self.flat(params), self.data
+        if self.missing is not None:
+            # A complete row stands in for the others, so that NaN cannot reach a gradient.
+            seen = self.missing.observed > 0
+            stand_in = jnp.where(seen, jnp.arange(len(seen)), jnp.argmax(seen))
+            data = jax.tree.map(lambda column: jnp.asarray(column)[stand_in], data)
+
+        def one(row: Any) -> Array:
+            parts = jax.tree.leaves(self.moment(flat, row, *self.constants))
+            return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
+
+        return jax.vmap(one, out_axes=1)(data)
+
+    def __call__(self, params: Array | None = None) -> Array:
+        moments = self.unsorted(params)
+        return jnp.take(
+            moments if self.missing is None else self.missing.transform(moments), self.order, axis=1, mode="clip"
+        )
+
+
+Moments = LinearMoments | RowMoments
+
+
+@dataclass(frozen=True)
+class Flattened:
+    """Makes a function of a pytree one of a flat vector. Equal functions compare equal, which spares compilation."""
+
+    function: Callable[..., Array]
+    unravel: Callable[[Array], Any]
+
+    def __call__(self, flat: Array, row: Any) -> Array:
+        return self.function(self.unravel(flat), row)
+
+
+@jax.jit
+def linearise(moments: Moments, params: Array) -> tuple[Array, Array]:
+    """The moments (q, N) and their Jacobian (q, p, N)."""
+    if isinstance(moments, LinearMoments):
+        return moments(params), -moments.regressors[None]
+    along = jax.vmap(partial(jax.jvp, moments, (params,)), out_axes=(None, 1))
+    return along((jnp.eye(len(params)),))
+
+
+unsorted_moments = jax.jit(RowMoments.unsorted)
+
+
+@jax.jit
+def _curvature(moments: Moments, params: Array, pull: Array) -> Array:
+    return jax.hessian(lambda params: (pull * moments(params)).sum())(params)
+
+
+@jax.jit
+def _scale(moments: Moments, near: Neighbourhoods, params: Array) -> Array:
+    return moment_scale(near, moments(params))
+
+
+class SELProblem(NamedTuple):
+    """An objective for either driver: its results are NumPy arrays if the parameters are."""
+
+    moments: Moments
+    near: Neighbourhoods
+
+    def __call__(self, params: Array, memory: Memory) -> Derivatives:
+        found, pull = sel_derivatives(self.near, *linearise(self.moments, params), params, memory)
+        if not isinstance(self.moments, LinearMoments):
+            found = found._replace(hessian=found.hessian + _curvature(self.moments, params, pull))
+        return _like(params, found)
+
+    def scores(self, params: Array) -> Array:
+        """(p, N) in sorted order."""
+        return _like(params, sel_scores(self.near, *linearise(self.moments, params)))
+
+    def pilot(self, start: Array) -> Array:
+        """A consistent estimate that a poor start can reach. The moments are rescaled until their size settles."""
+        xp = namespace(start)
+        if isinstance(self.moments, LinearMoments):
+            found = _like(start, pilot_derivatives(self.near, *linearise(self.moments, start), np.ones(1)))
+            return start + xp.linalg.pinv(-found.hessian, rtol=1e-13, hermitian=True) @ found.gradient
+
+        def search(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            params, scale, _, rounds = state
+
+            def objective(params: Array, damping: Array) -> Derivatives:
+                found = _like(params, pilot_derivatives(self.near, *linearise(self.moments, params), scale))
+                # Marquardt's damping, which fades step by step, keeps a parameter whose effect is
+                # shrinking, as in exp(), from leaping onto a plateau.
+                damping = xp.where(damping > 0, 0.3 * damping, -xp.diagonal(found.hessian))
+                return found._replace(hessian=found.hessian - xp.diag(damping), memory=damping)
+
+            params = maximise(objective, params, xp.zeros_like(start), tolerance=1e-6, radius=1.0).params
+            rescaled = _like(start, _scale(self.moments, self.near, params))
+            return params, rescaled, (xp.abs(xp.log(rescaled / scale)) > 1).any(), rounds + 1
+
+        state = (start, _like(start, _scale(self.moments, self.near, start)), xp.asarray(True), xp.asarray(0))
+        return loop(xp, lambda state: state[2] & (state[3] < 20), search, state)[0]
+
+    def centred_at(self, params: Array) -> "SELProblem":
+        """Change a moment function's parameters so that `params` is zero and the Jacobian there is orthonormal."""
+        assert isinstance(self.moments, RowMoments)
+        xp, moments = namespace(params), self.moments
+        scale = _like(params, _scale(moments, self.near, params))
+        slopes = _like(params, linearise(moments, params)[1]) / scale[:, None, None]
+        mass = xp.asarray(self.near.rows.mass)
+        stacked = xp.moveaxis(slopes * xp.sqrt(mass / mass.sum()), 1, 0).reshape(len(params), -1)
+        norms = xp.linalg.norm(stacked, axis=1)
+        # The ridge keeps an unidentified direction finite and flat, for `solve` to report.
+        ridge = xp.diag(xp.where(norms > 0, 1e-9 * norms, 1.0))
+        basis = xp.linalg.inv(xp.linalg.qr(xp.concatenate([stacked.T, ridge]), mode="r"))
+        basis = basis if moments.basis is None else xp.asarray(moments.basis) @ basis
+        return self._replace(moments=replace(moments, origin=moments.flat(params), basis=basis))
+
+    def solve(self, start: Array) -> Solution:
+        """Maximise from a start near the optimum, in parameters that have a common scale."""
+        xp = namespace(start)
+        memory = first_memory(self.near, *linearise(self.moments, start), start)
+        rows = xp.asarray(self.near.anchors.weights).sum()
+        solution = maximise(self.__call__, start, memory, tolerance=tolerance_for(rows), max_steps=100)
+        return self.judged(solution)
+
+    def judged(self, solution: Solution) -> Solution:
+        """Withdraw convergence that rests on the continuation, on failed inner solves or on a flat objective."""
+        xp = namespace(solution.params)
+        found = solution.derivatives
+        cause = xp.where(xp.asarray(found.memory.solved).all(), Status.OUTSIDE_HULL.value, Status.INNER_FAILED.value)
+        curvature = xp.linalg.eigvalsh(xp.nan_to_num(-found.hessian))
+        flat = xp.abs(curvature).min() <= 1e-11 * curvature[-1]
+        status = xp.where(found.exact, xp.where(flat, Status.NOT_IDENTIFIED.value, solution.status), cause)
+        status = xp.where(solution.status == Status.NOT_FINITE.value, solution.status, status)
+        return solution._replace(status=status).failing(curvature[0] < 0, Status.NOT_IDENTIFIED)
+
+
+@dataclass(frozen=True)
+class HostSELProblem:
+    """A problem in NumPy arrays, which a result can keep and pickle without losing their 64 bits."""
+
+    problem: SELProblem
+
+    @cached_property
+    def on_device(self) -> SELProblem:
+        return jax.device_put(self.problem)
+
+    def __call__(self, params: Array, memory: Memory) -> Derivatives:
+        return self.on_device(params, memory)
+
+    def __getstate__(self) -> dict[str, SELProblem]:
+        return {"problem": self.problem}
+
+
+def _like(params: Array, result: Any) -> Any:
+    """Bring a result to the host if the parameters are there. A warm start stays on the device."""
+    if namespace(params) is jnp:
+        return result
+    if isinstance(result, Derivatives):
+        return to_numpy(result._replace(memory=None))._replace(memory=result.memory)
+    return np.asarray(result)
