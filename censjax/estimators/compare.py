@@ -3,14 +3,22 @@
 from typing import Any
 
 from censjax.estimators.censored_comparison import compare_censored
+from censjax.estimators.sel_comparison import compare_missing
+from censjax.inputs.formula import expressions, parse_formula
 from censjax.results.comparison import Comparison
 
 
 def compare(formula: str, data: Any, **options: Any) -> Comparison:
-    """Fit every method of `ols`, the normal MLE and the default `mle` to the same rows.
+    """Fit every estimator that suits a formula.
 
-    Args:
-        options: `weights`, `cluster`, `strata`, `missing_codes`, `proxy` and `censoring` as in `mle`;
-            `substitute`, `known_mean` and `assume` as in `ols`; and `mixture=True` to add the mixture MLE.
+    With a `cens` marker these are the methods of `ols`, the normal MLE and the default `mle`. The options
+    are `weights`, `cluster`, `strata`, `missing_codes`, `proxy` and `censoring` as in `mle`; `substitute`,
+    `known_mean` and `assume` as in `ols`; and `mixture=True` to add the mixture MLE.
+
+    Without one they are complete-case 2SLS, validation-sample SEL, inverse-probability weighting and
+    efficient SEL. The options are those of `sel`.
     """
-    return compare_censored(formula, data, **options)
+    parsed = parse_formula(formula)
+    factors = expressions([parsed.outcome, *parsed.regressors])
+    censored = any(factor.calls(marker) for factor in factors for marker in ("cens", "interval"))
+    return (compare_censored if censored else compare_missing)(formula, data, **options)

@@ -34,6 +34,30 @@ def redundant(columns: Mapping[str, np.ndarray], one: np.ndarray) -> list[str]:
     return names
 
 
+def singled_out(name: str, design: Mapping[str, np.ndarray], among: np.ndarray) -> np.ndarray:
+    """The rows that break the linear relation which ties a column to those before it on the rows `among`."""
+    earlier = np.array([design[other] for other in list(design)[: list(design).index(name)]]).reshape(-1, len(among))
+    earlier = earlier / np.linalg.norm(earlier, axis=1, keepdims=True)
+    gap = np.abs(design[name] - np.linalg.lstsq(earlier[:, among].T, design[name][among])[0] @ earlier)
+    return ~among & (gap > 1e-6 * gap.max())
+
+
+def compress_columns(
+    columns: Mapping[str, np.ndarray], weights: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Short stand-ins with the same weighted cross-products, for some columns (n,) and for the constant."""
+
+    def blocks() -> Iterable[np.ndarray]:
+        for first in range(0, len(weights), 8192):
+            root = np.sqrt(weights[first : first + 8192])
+            yield np.stack([root, *(column[first : first + 8192] * root for column in others.values())])
+
+    others = {name: column for name, column in columns.items() if name != "Intercept"}
+    one, *rest = compress(blocks, len(others) + 1)
+    short = {"Intercept": one, **dict(zip(others, rest, strict=True))}
+    return {name: short[name] for name in columns}, one
+
+
 def redundancy_note(names: Iterable[str], equation: str = "") -> str:
     where = f" from {equation}" if equation else ""
     return f"Dropped{where} as a linear combination of the other regressors: {', '.join(names)}."

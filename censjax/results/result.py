@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from censjax.core.newton import equilibrate
 from censjax.core.restricted import Restriction
@@ -159,17 +160,29 @@ class Result:
         corrects it to agree with the reported covariance, and so honours weights and clusters.
         """
         words, restrict, at = self._restriction(hypothesis)
-        statistic, count = self._surface.ratio(restrict), len(at.value)
+        ratio, count = self._surface.ratio(restrict), len(at.value)
         name = "Likelihood-ratio test" if calibrate else "Raw likelihood-ratio test"
-        if np.isinf(statistic):
+        if np.isinf(ratio):
             note = "Under it, zero lies outside the convex hull of the moments, so the likelihood is 0."
-            return Test(name, words, statistic, count, 0.0, note)
-        if calibrate:
-            implied, scale = equilibrate(at.jacobian @ self._surface.hessian_covariance @ at.jacobian.T)
-            reported = at.jacobian @ self._coefficients.covariance @ at.jacobian.T / np.outer(scale, scale)
-            statistic = as_chi_square(statistic, np.linalg.eigvals(np.linalg.solve(implied, reported)).real)
-        df = self.df_inference if calibrate else None
-        return Test(name, words, statistic, count, joint_pvalue(statistic, count, df))
+            return Test(name, words, ratio, count, 0.0, note)
+        statistic, pvalue = self._judge(ratio, at.jacobian, calibrate)
+        return Test(name, words, statistic, count, pvalue)
+
+    def conf_region(
+        self, first: str, second: str, alpha: float = 0.05, calibrate: bool = True, points: int = 40
+    ) -> pd.DataFrame:
+        """The boundary of the pairs of values that `lr_test` does not reject, traced along rays from the estimate.
+
+        A row is NaN where the region is unbounded in that direction.
+        """
+        pair = self._place(first), self._place(second)
+        if first == second or points < 4:
+            raise OptionError("A joint region needs two different coefficients and at least 4 points.")
+        slopes, high = np.eye(len(self._coefficients.names))[list(pair)], critical_value(alpha, None) ** 2
+        while self._judge(high, slopes, calibrate)[1] > alpha:
+            high *= 4
+        critical = optimize.brentq(lambda ratio: self._judge(ratio, slopes, calibrate)[1] - alpha, 0, high)
+        return pd.DataFrame(self._surface.region(pair, critical, points), columns=[first, second])
 
     def summary(self, alpha: float = 0.05) -> text.Summary:
         """The estimates, how they were obtained and an account of every row."""
@@ -203,6 +216,14 @@ class Result:
         statistic = "z" if self.df_inference is None else "t"
         labels = ["estimate", "std. err.", statistic, "p", f"[{alpha / 2:.3g}", f"{1 - alpha / 2:.4g}]"]
         return text.table(coefficients.tidy(alpha, self.df_inference).set_axis(labels, axis=1), title)
+
+    def _judge(self, ratio: float, slopes: np.ndarray, calibrate: bool) -> tuple[float, float]:
+        """The χ² statistic and p-value of a raw likelihood ratio, for restrictions with these slopes (r, k)."""
+        if calibrate:
+            implied, scale = equilibrate(slopes @ self._surface.hessian_covariance @ slopes.T)
+            reported = slopes @ self._coefficients.covariance @ slopes.T / np.outer(scale, scale)
+            ratio = as_chi_square(ratio, np.linalg.eigvals(np.linalg.solve(implied, reported)).real)
+        return ratio, joint_pvalue(ratio, len(slopes), self.df_inference if calibrate else None)
 
     def _series(self, values: np.ndarray) -> pd.Series:
         return pd.Series(values.copy(), index=list(self._coefficients.names))

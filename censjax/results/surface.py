@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
 
-from censjax.core.newton import Objective, Solution
+from censjax.core.newton import Derivatives, Objective, Solution
 from censjax.core.profile import Crossing, Profile, next_crossing
 from censjax.core.restricted import Restriction, maximise_restricted
 from censjax.errors import ConvergenceError
@@ -73,6 +74,36 @@ class Surface:
                 raise ConvergenceError('A restricted fit did not converge. Use method="wald" instead.')
             self._sets[coefficient, critical] = tuple(zip(ends[::2].tolist(), ends[1::2].tolist(), strict=True))
         return self._sets[coefficient, critical]
+
+    def region(self, pair: tuple[int, int], critical: float, points: int) -> np.ndarray:
+        """(points, 2) where rays from the estimate first leave the joint set of two coefficients, or NaN."""
+        slopes, centre = self.jacobian[list(pair)], self.coefficients[list(pair)]
+        root = np.linalg.cholesky(slopes @ self.bread @ slopes.T)
+        standard = np.linalg.solve(root, slopes)
+        boundary = np.empty((2, points // 2, 2))
+        for place, angle in enumerate(np.linspace(0, np.pi, points // 2, endpoint=False)):
+            along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+            profile = self._on_plane(across @ standard, along @ standard, critical)
+            with jax.enable_x64(True):
+                distances = np.array([sign * next_crossing(profile, sign).distance for sign in (1, -1)])
+            steps = np.where(np.isfinite(distances), distances, np.nan) * profile.half_width
+            boundary[:, place] = centre + np.outer(steps, root @ along)
+        return boundary.reshape(-1, 2)
+
+    def _on_plane(self, normal: np.ndarray, direction: np.ndarray, critical: float) -> Profile:
+        """The profile of one combination of the parameters, while another stays at its estimate."""
+        plane = np.linalg.qr(normal[:, None], mode="complete")[0][:, 1:]
+
+        def restricted(found: Derivatives) -> Derivatives:
+            return found._replace(gradient=plane.T @ found.gradient, hessian=plane.T @ found.hessian @ plane)
+
+        def objective(free: np.ndarray, memory: Any) -> Derivatives:
+            return restricted(self.objective(self.best.params + plane @ free, memory))
+
+        best = self.best._replace(params=np.zeros(plane.shape[1]), derivatives=restricted(self.best.derivatives))
+        pulled = self.bread @ normal
+        bread = plane.T @ (self.bread - np.outer(pulled, pulled) / (normal @ pulled)) @ plane
+        return Profile(objective, best, plane.T @ direction, bread, critical, self.radius)
 
 
 def _ends(profile: Profile) -> np.ndarray:

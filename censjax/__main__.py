@@ -1,0 +1,3 @@
+from censjax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,126 @@
+"""`sel`: smoothed empirical likelihood for conditional moments, with missing endogenous variables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from censjax.core.arrays import to_numpy
+from censjax.core.sandwich import meat
+from censjax.core.sel_problem import HostSELProblem
+from censjax.errors import OptionError
+from censjax.estimators.convergence import require_convergence
+from censjax.estimators.nuisance import NuisanceOptions
+from censjax.estimators.sel_fit import SolvedSEL, solve_function, solve_linear
+from censjax.inputs.bandwidths import Bandwidth, Smoothing
+from censjax.inputs.expressions import caller_scope
+from censjax.inputs.function_model import FunctionModel, RowCallable, read_function_model
+from censjax.inputs.linear_model import LinearModel, read_linear_model
+from censjax.inputs.moment_data import MomentData
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import MissingCodes, Table
+from censjax.results.result import Coefficients
+from censjax.results.sel import SELResult
+from censjax.results.sel_state import SELState
+from censjax.results.surface import Surface
+
+
+def sel(
+    model: str | RowCallable,
+    data: Any,
+    *,
+    given: Sequence[str] | str | None = None,
+    start: Any = None,
+    missing: str = "efficient",
+    response: str = "observed",
+    auxiliary: Sequence[str] | str | None = None,
+    nuisance: str = "auto",
+    kernel: str | None = None,
+    bandwidth: Bandwidth = "auto",
+    anchors: str | int | None = "auto",
+    weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    cov_type: str = "robust",
+    missing_codes: MissingCodes = None,
+    allow_unconverged: bool = False,
+) -> SELResult:
+    """Fit a conditional moment restriction. Missing outcomes and endogenous regressors are modelled, not dropped.
+
+    Args:
+        model: a formula such as "y ~ w + [x ~ z]", or a JAX function of the parameters and one row's
+            values that returns a scalar or a vector.
+        data: a pandas, polars or Arrow frame, or a dict of columns.
+        given: for a function, the exogenous columns, given which its mean is zero.
+        start: for a function, a dict or other pytree of starting values.
+        missing: "efficient" for the transformed moment, "ipw" for inverse-probability weighting, or "drop".
+        response: "observed" if response may depend on all that is always seen, or "exogenous".
+        auxiliary: columns outside the model that predict response or the missing values.
+        nuisance: how π and μ are estimated: "auto", "kernel" or "series".
+        kernel: "gaussian", "epanechnikov", "triangular" or "uniform". With a fixed bandwidth the default is Gaussian.
+        bandwidth: "auto", or a fixed one in the variables' own units: a number, or a list or dict of them.
+        anchors: "auto", a count, or None for the exact sum over all rows.
+        weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
+    """
+    survey, smoothing = SurveyOptions(weights, cluster, strata, cov_type), Smoothing(bandwidth, kernel, anchors)
+    options, table = NuisanceOptions(missing, response, nuisance), Table(data, missing_codes)
+    if missing == "drop" and (auxiliary or (response, nuisance) != ("observed", "auto")):
+        raise OptionError('missing="drop" uses no auxiliary, response or nuisance option. Leave them out.')
+    if missing == "ipw" and cov_type == "hessian":
+        raise OptionError('cov_type="hessian" cannot allow for the estimated weights of missing="ipw". Use "robust".')
+
+    read: LinearModel | FunctionModel
+    with jax.enable_x64(True):
+        if callable(model):
+            read, sample = read_function_model(model, start, given, table, auxiliary, survey, missing != "drop")
+            solved = solve_function(read, sample, smoothing, options)
+        elif given is None and start is None:
+            read, sample = read_linear_model(model, table, caller_scope(), auxiliary, survey, missing != "drop")
+            solved = solve_linear(read, sample, smoothing, options)
+        else:
+            raise OptionError("given and start belong to a moment function. A formula implies both.")
+        return _label(read, sample, solved, options, require_convergence(solved.solution, allow_unconverged))
+
+
+def _label(
+    model: LinearModel | FunctionModel,
+    data: MomentData,
+    solved: SolvedSEL,
+    options: NuisanceOptions,
+    notes: tuple[str, ...],
+) -> SELResult:
+    solution, nuisance, near = to_numpy(solved.solution), solved.nuisance, solved.arrangement.near
+    scores = near.restore(solved.problem.scores(solution.params), len(data.observed))
+    if nuisance and options.missing == "ipw":
+        # Estimating π removes from the scores whatever response's own residual explains.
+        observed, probability, _ = nuisance.missing
+        scaled = scores / (data.survey.weights * np.where(observed, probability, 1.0))
+        scores = scores - data.survey.weights * (observed - probability) * nuisance.projection(scaled)
+
+    inverse = np.linalg.pinv(np.nan_to_num(-solution.derivatives.hessian), hermitian=True)
+    surface = Surface(HostSELProblem(to_numpy(solved.problem)), solution, solved.offset, solved.jacobian, inverse)
+    influence = solved.jacobian @ inverse @ scores
+    covariance = meat([(influence, slice(None))], data.survey.clusters)
+    names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names
+    method = {"efficient": "efficient transformed moment", "ipw": "inverse-probability weighting"}.get(options.missing)
+    seen = [*data.given.variables, *(data.always_seen.variables if options.response == "observed" else ())]
+    return SELResult(
+        title="Conditional moment restriction, by smoothed empirical likelihood",
+        outcome=model.outcome if isinstance(model, LinearModel) else "moment function",
+        llf=min(float(solution.derivatives.value), 0.0),
+        converged=bool(solution.converged),
+        rows=data.rows,
+        notes=data.notes + (nuisance.notes if nuisance else ()) + notes,
+        neighbourhoods=solved.arrangement.description,
+        anchors=solved.arrangement.anchors,
+        missing_data=f"{method}; response given {', '.join(seen) or 'nothing'}; {nuisance.description}"
+        if nuisance
+        else None,
+        _coefficients=Coefficients(
+            names, surface.coefficients, covariance if data.survey.cov_type == "robust" else surface.hessian_covariance
+        ),
+        _survey=data.survey,
+        _surface=surface,
+        _state=SELState(model, data, to_numpy(nuisance.missing) if nuisance else None, surface, influence),
+    )

@@ -1,0 +1,113 @@
+"""Neighbourhoods in several dimensions, balanced so that every row counts equally in their sum.
+
+A plain kernel gives rows in the tails far less than their share, which makes a poor instrument and
+worsens with each dimension. Here each row spreads exactly its own weight over the anchors.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from censjax.core.neighbours import (
+    Anchors,
+    Neighbourhoods,
+    neighbourhood_sizes,
+    neighbourhoods,
+    spread_over_rows,
+    with_mass,
+)
+from censjax.inputs import anchors as place
+from censjax.inputs.conditioning import Conditioning, bounded, whitened
+from censjax.inputs.sizing import Sizing
+
+_KNEE = 3.0
+_ROUNDS = 2
+_MAX_ROUNDS = 15
+_SHARP_SHARE = 0.35
+
+
+def balanced_neighbourhoods(
+    given: Conditioning, matched: bool, sizing: Sizing, exact: bool, count: int | None
+) -> tuple[Neighbourhoods, int | None]:
+    """Return the neighbourhoods and, unless the sum is exact, the number of anchors.
+
+    Args:
+        matched: whether discrete variables match exactly. Otherwise they are coordinates like the others.
+    """
+    cells = given.cells if matched else np.zeros(given.rows, dtype=int)
+    cell_count = int(cells.max()) + 1
+    columns = np.array([bounded(column, _KNEE) for column in given.terms.values()])
+    if cell_count > 1:
+        columns -= np.array([np.bincount(cells, column) / np.bincount(cells) for column in columns])[:, cells]
+    points = whitened(columns)
+    dimension = len(points)
+    axes, sharp = _telling_directions(points, sizing.features)
+    points = (axes @ points).T
+
+    # For normal data, local means shrink by κ along an axis, which gives it 1 / (1 - κ) degrees of freedom.
+    budget = np.log(max(sizing.resolution * dimension**0.5 / cell_count, 2.0 + dimension))
+    share = np.full(dimension, budget / dimension)
+    if 0 < sharp < dimension and share[0] < _SHARP_SHARE * budget / sharp:
+        share = np.where(np.arange(dimension) < sharp, _SHARP_SHARE / sharp, 0.0) * budget + share * (
+            1 - _SHARP_SHARE / 2
+        )
+    kappa = 1 - np.exp(-share)
+    bandwidth = np.sqrt((1 - kappa**2) / kappa)
+
+    exact = exact or (count is None and not given.continuous and given.cells.max() < 256)
+    if exact:
+        anchors, _ = place.at_every_point(points, cells, sizing.weights)
+    else:
+        cloud = place.normal_cloud(
+            (count or int(np.clip(2 * np.exp(budget) * cell_count, 128, 256))) // cell_count, dimension
+        )
+        shares = np.repeat(np.bincount(cells, sizing.weights), len(cloud)) / len(cloud)
+        anchors = Anchors(np.tile(cloud, (cell_count, 1)), shares, np.repeat(np.arange(cell_count), len(cloud)))
+    near = neighbourhoods(points, bandwidth, weights=sizing.weights, cells=cells, anchors=anchors, padded=True)
+    return _balanced(near, min(sizing.smallest, given.rows / 4)), None if exact else len(anchors.weights)
+
+
+def _telling_directions(points: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, int]:
+    """A rotation (d, d) whose first axes, of which the count is returned too, are those along which features vary.
+
+    Each feature (n,) is tested for a slope in any direction and for a curve along each axis.
+    """
+    dimension = len(points)
+    evidence, squares = np.zeros((dimension, dimension)), np.abs(points) ** 1.5
+    squares -= squares.mean(axis=1, keepdims=True)
+    for feature in features - features.mean(axis=1, keepdims=True):
+        noise = feature**2 + 1e-300
+        slopes = points @ feature
+        curves = (squares @ (feature - slopes @ points / len(feature))) ** 2 / (
+            squares**2 @ noise + 1e-20 * noise.sum()
+        )
+        if (slopes**2 / (points**2 @ noise)).sum() > special.chdtri(dimension, 0.005):
+            evidence += np.outer(slopes, slopes) / noise.sum()
+        evidence += np.diag(curves * (curves > special.chdtri(1, 0.005 / dimension)))
+    strength, axes = np.linalg.eigh(evidence)
+    count = int(np.sum(strength[-2:] > max(5.0, 0.2 * strength[-1])))
+    # Completing the axes by QR, with their signs fixed, leaves nothing for rounding to decide.
+    leading = axes[:, ::-1][:, :count]
+    leading = leading * np.sign(leading[np.abs(leading).argmax(axis=0), np.arange(count)])
+    return np.linalg.qr(leading + 1e-9, mode="complete")[0].T, count
+
+
+def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:
+    """Sinkhorn's scaling of the rows' mass, while widening any neighbourhood that holds too few rows."""
+    sampling, outer = np.asarray(near.rows.mass), np.asarray(near.anchors.weights)
+    unweighted = near.rows._replace(mass=1.0 * (sampling > 0))
+    for round_ in range(1, _MAX_ROUNDS):
+        before = np.asarray(near.inverse_totals)
+        coverage = np.asarray(spread_over_rows(replace(near, rows=unweighted), np.ones(len(outer))))
+        near = with_mass(near, sampling / np.maximum(coverage, 1e-200))
+        shares = outer * before / np.maximum(np.asarray(near.inverse_totals), 1e-300)
+        if round_ < _ROUNDS:
+            continue
+        thin = (np.asarray(neighbourhood_sizes(near)) < smallest) & (outer > 0)
+        if not thin.any():
+            break
+        wider = near.anchors._replace(spread=near.anchors.spread * np.where(thin, 1.4, 1.0))
+        near = with_mass(replace(near, anchors=wider), near.rows.mass)
+    # With these outer weights the last scaling is exact, however far the iteration is from its limit.
+    return replace(near, anchors=near.anchors._replace(weights=shares))
