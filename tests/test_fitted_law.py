@@ -85,6 +85,13 @@ def test_new_data_keep_the_levels_and_centres_of_the_fitted_data():
         fit.impute()
 
 
+def test_new_lab_results_need_no_censored_row():
+    frame = censored_frame(lower=0)
+    lab = frame.assign(x=frame["x"].astype(str).replace("0.0", "<0"))
+    fit, new = cj.mle("y ~ cens(x) + w0 + w1", lab, dist="normal"), lab[frame["x"] > 0]
+    pd.testing.assert_series_equal(fit.predict(new), fit.predict()[new.index])
+
+
 def test_later_changes_to_the_frame_do_not_reach_the_fit():
     frame = FRAME.copy()
     fit = cj.mle(FORMULA, frame, dist="normal")

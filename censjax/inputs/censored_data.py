@@ -119,7 +119,7 @@ class CensoredReader:
         self.mask = RowMask(table.rows)
         self.mask.drop_missing(self._variables | self._others)
         survey.drop_unusable(table, self.mask)
-        self.reading = self._marker.read(table, scope, self.mask)
+        self.reading = self._marker.read(table, scope, self.mask, fitting=memory is None)
 
     @property
     def endogenous(self) -> bool:

@@ -80,13 +80,16 @@ class Marker:
             raise FormulaError(f"In cens(), mixed must be True or False, not {mixed!r}.")
         return bool(mixed)
 
-    def read(self, table: Table, scope: Scope, mask: RowMask) -> Reading:
-        """Classify all of the table's rows, and drop from `mask` those that cannot be classified."""
+    def read(self, table: Table, scope: Scope, mask: RowMask, fitting: bool = True) -> Reading:
+        """Classify all of the table's rows, and drop from `mask` those that cannot be classified.
+
+        Data that are not for `fitting` may well have no censored row.
+        """
         label = self.variable.label
         lower, upper, flag = (self._numbers(name, table, scope) for name in ("lower", "upper", "flag"))
         values, written_side = self._values(table, scope, lower)
         limits = {side: limit for side, limit in ((-1, lower), (1, upper)) if limit is not None}
-        if not limits and written_side is None:
+        if fitting and not limits and written_side is None:
             raise FormulaError(f"cens({label}) needs a limit: lower=, upper= or both.")
         if len(limits) == 2 and (crossed := mask.keep & (limits[-1] >= limits[1])).any():
             raise DataError(f"The lower limit of {label!r} is not below its upper limit in {crossed.sum():,} rows.")
@@ -114,7 +117,7 @@ class Marker:
             side = np.where(written, written_side, side)
             for direction in np.unique(written_side[written]).tolist():
                 limits[direction] = np.where(written_side == direction, values, limits.get(direction, np.nan))
-        if not side[mask.keep].any():
+        if fitting and not side[mask.keep].any():
             notes += (_nothing_censored(label, observed[mask.keep], limits),)
         has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
         return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)

@@ -1,0 +1,86 @@
+"""Measures the errors, intervals and tests of the estimators that a user asks for by name, where each is right."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from mle_coverage import simulate
+from timing import machine
+
+import censjax as cj
+
+BOUND, MIXED = "y ~ cens(x, upper=0.3) + w", "y ~ cens(x, upper=0.3, mixed=True) + w"
+AT_RANDOM = "y ~ cens(x, upper=99, flag=lost) + w"
+SURVEY = {"weights": "wt", "cluster": "psu"}
+
+# The design, its options and the estimator.
+ESTIMATORS: dict[str, tuple[str, dict, Callable[..., cj.Result]]] = {
+    "normal": ("normal", {}, partial(cj.mle, BOUND, dist="normal")),
+    "normal, survey": ("normal", {"survey": True}, partial(cj.mle, BOUND, dist="normal", **SURVEY)),
+    "auto, mild skew": ("chi2(40) x", {}, partial(cj.mle, BOUND)),
+    "free, heteroskedastic error": ("heteroskedastic error", {}, partial(cj.mle, BOUND, dist="free")),
+    "mixture of 2, bimodal": ("bimodal x", {}, partial(cj.mle, BOUND, dist="mixture", components=2)),
+    "regressor_variance": ("heteroskedastic x", {}, partial(cj.mle, BOUND, dist="normal", regressor_variance="w")),
+    "error_variance": ("heteroskedastic error", {}, partial(cj.mle, BOUND, dist="normal", error_variance="w")),
+    "proxy, bound": ("normal", {}, partial(cj.ols, BOUND, method="proxy")),
+    "proxy, bound, survey": ("normal", {"survey": True}, partial(cj.ols, BOUND, method="proxy", **SURVEY)),
+    "proxy, mixed": ("normal", {"mixed": True}, partial(cj.ols, MIXED, method="proxy", censoring="1")),
+    "proxy, independent": (
+        "skewed x",
+        {"mixed": True},
+        partial(cj.ols, AT_RANDOM, method="proxy", assume="independent"),
+    ),
+}
+
+
+def draw(design: str, rows: int, seed: int, **options: bool) -> pd.DataFrame:
+    frame = simulate(design, rows, [2, seed], **options)
+    return frame.assign(x=frame["x"].mask(frame["lost"], 0.3))
+
+
+def measure_estimators(rows: int, reps: int) -> None:
+    print("| Estimator | Bias | Sd | Mean error | Wald covers | LR covers | Failed |\n" + "|---" * 7 + "|")
+    for name, (design, options, estimator) in ESTIMATORS.items():
+        records = []
+        for seed in range(reps):
+            try:
+                fit = estimator(draw(design, rows, seed, **options))
+                accepted = [test("x = 1").pvalue > 0.05 for test in (fit.wald_test, fit.lr_test)]
+            except cj.ConvergenceError:
+                continue
+            records.append((fit.params["x"] - 1, fit.bse["x"], *accepted))
+        gap, *others = np.array(records).T
+        figures = " | ".join(f"{figure:z.3f}" for figure in (gap.mean(), gap.std(), *np.mean(others, axis=1)))
+        print(f"| {name} | {figures} | {reps - len(records)} |", flush=True)
+
+
+def measure_tests(rows: int, reps: int) -> None:
+    print("\nRejections of a true null at 5%\n| Design | Censoring bias | Hausman | Boundary |\n" + "|---" * 4 + "|")
+    for name, sampling in (("independent rows", {}), ("survey", SURVEY)):
+        pvalues = []
+        for seed in range(reps):
+            frame = draw("normal", rows, seed, survey=bool(sampling))
+            fit = cj.mle(BOUND, frame, dist="normal", **sampling)
+            true_limits = frame.assign(y=frame["y"] - np.maximum(frame["x"] - 0.3, 0))
+            bias = cj.censoring_bias_test(BOUND, true_limits, **sampling)
+            pvalues.append([test.pvalue for test in (bias, fit.hausman_test(), fit.independent_censoring_test())])
+        print(
+            f"| {name} | " + " | ".join(f"{rate:.3f}" for rate in np.less(pvalues, 0.05).mean(axis=0)) + " |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reps", type=int, default=500)
+    parser.add_argument("--rows", type=int, default=2_000)
+    options = parser.parse_args()
+    print(f"{options.reps} replications of {options.rows:,} rows. {machine()}")
+    measure_estimators(options.rows, options.reps)
+    measure_tests(options.rows, options.reps)
+
+
+if __name__ == "__main__":
+    main()
