@@ -90,13 +90,6 @@ def least_squares(y: np.ndarray, design: Design, weights: np.ndarray, instrument
     return LinearFit(tuple(design), estimates, y - estimates @ columns, matrix, lever, weights)
 
 
-def moments(design: Design, weights: np.ndarray) -> tuple[Design, np.ndarray]:
-    """Short columns with a design's weighted cross-products, and the constant's, as `rank.redundant` takes them."""
-    stacked = np.array([np.ones_like(weights), *design.values()]) * np.sqrt(weights)
-    one, *columns = compress(lambda: [stacked], len(stacked))
-    return dict(zip(design, columns, strict=True)), one
-
-
 def sandwich(influence: np.ndarray, survey: Survey) -> np.ndarray:
     return meat([(influence, np.arange(influence.shape[1]))], survey.clusters)
 

@@ -9,12 +9,12 @@ import numpy as np
 from censjax.errors import IdentificationError, OptionError
 from censjax.estimators import proxies
 from censjax.estimators.law_fit import fit_regressor
-from censjax.estimators.least_squares import LinearFit, least_squares, moments, sandwich
+from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
 from censjax.estimators.proxies import Proxy
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.censored_sample import CensoredSample
 from censjax.inputs.design import Design
-from censjax.inputs.rank import redundancy_note, redundant
+from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.inputs.rows import RowAccount
 from censjax.results.contrast import Contrast
 from censjax.results.ols import OLSResult
@@ -57,7 +57,7 @@ class Practices:
             fit, proxy = self.naive, None
         elif method in ("dummy", "dummy_interacted"):
             design = self._design(data.x) | self._dummies(interacted=method == "dummy_interacted")
-            dropped = redundant(*moments(design, data.survey.weights))
+            dropped = redundant(*compress_columns(design, data.survey.weights))
             fit, proxy = self._fit({name: column for name, column in design.items() if name not in dropped}), None
         else:
             proxy = self._proxy(method)
@@ -66,6 +66,7 @@ class Practices:
 
         endogenous, complete = self.reader.endogenous, method == "complete_case"
         notes = (redundancy_note(dropped),) if dropped else ()
+        influence = self._influence(fit, proxy)
         return OLSResult(
             title=f"Regression with a censored regressor, by {'BIASED 2SLS' if endogenous else 'least squares'}",
             outcome=data.outcome,
@@ -76,7 +77,9 @@ class Practices:
             regressor=data.regressor,
             method=method,
             description=METHODS[method] + self._source(method),
-            _coefficients=self._coefficients(fit, proxy),
+            _coefficients=self._coefficients(fit, influence),
+            _influence=influence,
+            _linearised=True,
             _survey=data.survey,
             _surface=fit.surface,
         )
@@ -106,7 +109,7 @@ class Practices:
             return least_squares(data.y, design, weights)
         instruments = data.equations["theta"]
         fitted = data.x - least_squares(data.x, instruments, weights).residuals
-        if redundant(*moments(data.equations["gamma"] | {data.regressor: fitted}, weights)):
+        if redundant(*compress_columns(data.equations["gamma"] | {data.regressor: fitted}, weights)):
             raise IdentificationError(f"The instruments add nothing to the controls in explaining {data.regressor!r}.")
         return least_squares(data.y, design, weights, instruments)
 
@@ -150,14 +153,17 @@ class Practices:
             excess = self.complete.coefficient(data.regressor) ** 2 * proxy.variance
         return variance / (variance + np.where(hidden, np.maximum(excess, 0.0), 0.0))
 
-    def _coefficients(self, fit: LinearFit, proxy: Proxy | None = None) -> Coefficients:
-        data, influence = self.data, fit.influence
-        if proxy is not None and proxy.slopes is not None:
-            if data.survey.cov_type == "hessian":
-                raise OptionError('cov_type="hessian" cannot allow for an estimated first step. Use "robust".')
-            influence += (fit.response_to(data.regressor) * (data.side != 0)) @ proxy.slopes.T @ proxy.influence
-        robust = data.survey.cov_type == "robust"
-        covariance = sandwich(influence, data.survey) if robust else fit.surface.hessian_covariance
+    def _influence(self, fit: LinearFit, proxy: Proxy | None) -> np.ndarray:
+        data = self.data
+        if proxy is None or proxy.slopes is None:
+            return fit.influence
+        if data.survey.cov_type == "hessian":
+            raise OptionError('cov_type="hessian" cannot allow for an estimated first step. Use "robust".')
+        return fit.influence + (fit.response_to(data.regressor) * (data.side != 0)) @ proxy.slopes.T @ proxy.influence
+
+    def _coefficients(self, fit: LinearFit, influence: np.ndarray | None = None) -> Coefficients:
+        survey, influence = self.data.survey, fit.influence if influence is None else influence
+        covariance = sandwich(influence, survey) if survey.cov_type == "robust" else fit.surface.hessian_covariance
         return Coefficients(fit.names, fit.estimates, covariance)
 
 

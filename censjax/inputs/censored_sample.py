@@ -14,7 +14,7 @@ from censjax.core.normal_search import NEVER_CENSORED
 from censjax.core.scaling import Columns, Scaling
 from censjax.errors import DataError, IdentificationError
 from censjax.inputs.censored_data import CensoredData, CensoredReader
-from censjax.inputs.rank import compress, redundancy_note, redundant
+from censjax.inputs.rank import compress, redundancy_note, redundant, singled_out
 
 EQUATION_TITLES = {
     "gamma": "",
@@ -174,11 +174,8 @@ def _without_redundant(data: CensoredData, pool: _Pool, moments: np.ndarray) -> 
 
 def _separated(name: str, data: CensoredData, index: str) -> np.ndarray:
     """The censored rows that break a linear relation which holds, among the seen rows, for column `name`."""
-    design, seen = data.equations[index], data.side == 0
-    earlier = np.array([design[other] for other in list(design)[: list(design).index(name)]]).reshape(-1, len(seen))
-    earlier = earlier / np.linalg.norm(earlier, axis=1, keepdims=True)
-    gap = np.abs(design[name] - np.linalg.lstsq(earlier[:, seen].T, design[name][seen])[0] @ earlier)
-    separated = ~seen & (gap > 1e-6 * gap.max())
+    seen = data.side == 0
+    separated = singled_out(name, data.equations[index], seen)
     if not separated.any() or (separated == ~seen).all():
         raise IdentificationError(
             f"{name!r} predicts censoring perfectly: it does not vary on its own among the rows where "
