@@ -1,11 +1,14 @@
 """The estimators as pure JAX functions: arrays in, named tuples out. They need JAX's 64-bit mode."""
 
 from censjax.core.censored import CensoredFit, CensoredParams, censored_loglik, fit_censored
-from censjax.core.missing import KernelSmoother, Missing, SeriesSmoother, smoothed_missing
+from censjax.core.intervals import Profiles, ProfileSets
+from censjax.core.missing import KernelSmoother, Missing, SeriesSmoother, fit_logit, smoothed_missing
 from censjax.core.neighbours import Anchors, Neighbourhoods, cell_neighbourhoods, neighbourhoods
 from censjax.core.newton import Status
+from censjax.core.own_likelihood import MLEFit, fit_mle
+from censjax.core.resampling import bootstrap, influence
 from censjax.core.sandwich import Clusters
-from censjax.core.sel import SELFit, fit_sel, sel_objective, transformed_moment
+from censjax.core.sel import SELFit, fit_linear_sel, fit_sel, sel_objective, transformed_moment
 
 __all__ = [
     "Anchors",
@@ -13,15 +16,23 @@ __all__ = [
     "CensoredParams",
     "Clusters",
     "KernelSmoother",
+    "MLEFit",
     "Missing",
     "Neighbourhoods",
+    "ProfileSets",
+    "Profiles",
     "SELFit",
     "SeriesSmoother",
     "Status",
+    "bootstrap",
     "cell_neighbourhoods",
     "censored_loglik",
     "fit_censored",
+    "fit_linear_sel",
+    "fit_logit",
+    "fit_mle",
     "fit_sel",
+    "influence",
     "neighbourhoods",
     "sel_objective",
     "smoothed_missing",

@@ -50,6 +50,21 @@ def choose(condition: Array, if_true: T, if_false: T) -> T:
     return if_true if condition else if_false
 
 
+@jax.custom_batching.custom_vmap
+def in_any_lane(condition: Array) -> Array:
+    """A scalar condition that under `vmap` holds for the whole batch if it holds in one lane.
+
+    A branch on it stays a branch. One on a batched condition runs both sides, and has no reverse mode
+    inside a derivative rule.
+    """
+    return condition
+
+
+@in_any_lane.def_vmap
+def _in_any_lane_batched(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return in_any_lane(condition.any()), False
+
+
 def add_at(totals: Array, ids: Array, values: Array) -> Array:
     """Add column j of `values` to column `ids[j]` of `totals`, which must not be used afterwards."""
     if namespace(totals, ids, values) is jnp:
@@ -63,6 +78,11 @@ def add_at(totals: Array, ids: Array, values: Array) -> Array:
 def to_numpy(tree: T) -> T:
     """Bring a pytree of arrays to the host."""
     return jax.tree.map(np.asarray, tree)
+
+
+def like(params: Array, result: T) -> T:
+    """Bring a result to the host if the parameters are there."""
+    return result if namespace(params) is jnp else to_numpy(result)
 
 
 def on_accelerator() -> bool:

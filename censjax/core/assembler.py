@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, namespace
+from censjax.core.arrays import Array, in_any_lane, namespace
 
 RowFunction = Callable[[Mapping[str, Array], Mapping[str, Array]], Array]
 """Maps one row's indices and that row's columns, all scalars, to its log-likelihood. Must be hashable."""
@@ -98,7 +98,9 @@ def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Bl
 
     # A branch is the one barrier that XLA keeps on the CPU. Without it the row function is fused into,
     # and recomputed for, each product below, which takes three times as long.
-    terms = jax.lax.cond(jnp.isfinite(params).all(), per_row, lambda: [block.weights * jnp.nan] * len(keys))
+    terms = jax.lax.cond(
+        in_any_lane(jnp.isfinite(params).all()), per_row, lambda: [block.weights * jnp.nan] * len(keys)
+    )
     sums = _contract(dict(zip(keys, terms, strict=True)), layout, block)
 
     gradient = jnp.concatenate([sums[name,].ravel() for name in names])

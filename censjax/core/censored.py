@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from censjax.core.arrays import Array, choose, require_x64
 from censjax.core.assembler import Block, Layout, RowFunction, over_rows
 from censjax.core.implicit import follow
+from censjax.core.intervals import Profiles, ProfileSets, profile_sets
 from censjax.core.likelihood import masked_derivatives, masked_scores
 from censjax.core.newton import Derivatives, Solution
 from censjax.core.normal_model import hidden_row, normal_layout, seen_row
@@ -21,6 +22,7 @@ from censjax.core.normal_search import (
 )
 from censjax.core.sandwich import Clusters, bread, meat
 from censjax.core.scaling import Columns, Scaling
+from censjax.core.solvers import Solver, approach
 from censjax.errors import DataError
 
 
@@ -47,6 +49,7 @@ class CensoredFit(NamedTuple):
         status: a `Status`.
         steps: the number of passes over the data.
         boundary: True if a mixed model found no independent censoring and this is the bound-only fit.
+        sets: the profile confidence sets, if `profiles` asked for any.
     """
 
     coef: Array
@@ -57,6 +60,7 @@ class CensoredFit(NamedTuple):
     status: Array
     steps: Array
     boundary: Array
+    sets: ProfileSets | None = None
 
 
 def censored_loglik(
@@ -93,6 +97,8 @@ def fit_censored(
     Q: Array | None = None,
     pile: Array | None = None,
     clusters: Clusters | None = None,
+    solver: Solver = "newton",
+    profiles: Profiles | None = None,
 ) -> CensoredFit:
     """Fit the normal model by maximum likelihood. Failure is reported in the result's `status`.
 
@@ -108,9 +114,11 @@ def fit_censored(
         pile: the side, -1 or +1, at which independently censored rows are recorded.
             By default -1 if any row has that side, and otherwise +1.
         clusters: the sampling design for `cov`.
+        solver: see `solvers.approach`.
+        profiles: the profile confidence sets to find, by their places in `coef`.
     """
     require_x64()
-    return _fit(y, x, side, W, Z, Q, pile, weights, clusters, mixed=bool(mixed))
+    return _fit(y, x, side, W, Z, Q, pile, weights, clusters, mixed=bool(mixed), solver=solver, profiles=profiles)
 
 
 def _gather(
@@ -146,7 +154,7 @@ def _weighted(columns: Columns, weights: Array) -> Columns:
     return jax.lax.stop_gradient(jax.tree.map(lambda column: column * jnp.sqrt(weights), columns))
 
 
-@partial(jax.jit, static_argnames="mixed")
+@partial(jax.jit, static_argnames=("mixed", "solver", "profiles"))
 def _fit(
     y: Array,
     x: Array,
@@ -159,6 +167,8 @@ def _fit(
     clusters: Clusters | None,
     *,
     mixed: bool,
+    solver: Solver,
+    profiles: Profiles | None,
 ) -> CensoredFit:
     layout, designs, sample = _gather(y, x, side, W, Z, Q, pile, weights, mixed=mixed)
     rows, seen_weights = len(sample.weights), sample.weights * (sample.columns["side"] == 0)
@@ -172,32 +182,36 @@ def _fit(
     def evaluate(params: Array, memory: None, sample: Block) -> Derivatives:
         return masked_derivatives(layout, _groups(sample), params, sample)
 
+    frozen = jax.tree_util.Partial(evaluate, sample=jax.lax.stop_gradient(sample))
+
     def search(start: Array) -> Solution:
-        return climb(partial(evaluate, sample=jax.lax.stop_gradient(sample)), layout, start, rows)
+        return climb(frozen, layout, approach(solver, frozen, start, None, rows), rows)
 
     if mixed:
         bound_start = without_independent_censoring(layout, start, scaling.constants[designs["eta"]])
         both = jax.lax.map(search, jnp.stack([start, bound_start]))
         free, bound_only = (jax.tree.map(lambda leaf, which=which: leaf[which], both) for which in (0, 1))
         boundary = at_boundary(layout, free, bound_only)
-        solution = choose(boundary, bound_only, free)
+        found = choose(boundary, bound_only, free)
     else:
-        solution, boundary = search(start), jnp.asarray(False)
-    solution = follow(evaluate, partial(bread, flat=FLAT), sample, solution)
+        found, boundary = search(start), jnp.asarray(False)
+    solution = follow(evaluate, partial(bread, flat=FLAT), sample, found)
 
     offset, jacobian = scaling.restoring(layout)
     flat = offset + jacobian @ solution.params
     outcome = slice(layout.slices["gamma"].stop)
-    influence = jacobian[outcome] @ bread(solution.derivatives.hessian, FLAT)
+    inverse = bread(solution.derivatives.hessian, FLAT)
     scores = masked_scores(layout, _groups(sample), solution.params, sample)
+    cov = meat([(jacobian[outcome] @ inverse @ scores, slice(None))], clusters)
     parts = layout.split(flat)
     return CensoredFit(
         coef=flat[outcome],
-        cov=influence @ meat([(scores, jnp.arange(rows))], clusters) @ influence.T,
+        cov=cov,
         params=CensoredParams(**{i.name: parts[i.name] if i.design else parts[i.name][0] for i in layout.indices}),
         loglik=solution.derivatives.value + scaling.log_jacobian(rows, seen_weights.sum()),
         converged=solution.converged,
         status=solution.status,
         steps=solution.steps,
         boundary=boundary,
+        sets=profile_sets(profiles, frozen, found, flat[outcome], jacobian[outcome], inverse, cov, radius=1.0),
     )

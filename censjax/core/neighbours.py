@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, namespace, on_accelerator, require_x64
+from censjax.core.arrays import Array, in_any_lane, namespace, on_accelerator, require_x64
 from censjax.core.kernels import REACH, kernel_between
 from censjax.errors import DataError, check_choice
 
@@ -90,6 +90,8 @@ class Neighbourhoods:
         height, width = self.tile
         blocks, tiles = self.runs.shape[1], len(self.order) // width
         first, last = self.runs
+        # One block of anchors needs every tile, and a loop of a fixed length stays cheap under vmap.
+        skips = blocks > 1
         if active is not None:
             last = jnp.where(active.reshape(blocks, height).any(axis=1), last, first)
 
@@ -111,14 +113,16 @@ class Neighbourhoods:
 
             def if_needed(tile: Array) -> tuple[Any, Any]:
                 needed = (first[block] <= tile) & (tile < last[block])
-                return jax.lax.cond(needed, lambda: on_tile(inputs, tile), lambda: nothing)
+                return jax.lax.cond(in_any_lane(needed), lambda: on_tile(inputs, tile), lambda: nothing)
 
             def add_tile(tile: Array, sums: tuple[Any, Any]) -> tuple[Any, Any]:
                 # A checkpoint keeps reverse mode from storing every pair.
-                for_anchors, for_rows = jax.checkpoint(if_needed)(tile) if self.reversible else on_tile(inputs, tile)
+                for_anchors, for_rows = (
+                    jax.checkpoint(if_needed)(tile) if self.reversible and skips else on_tile(inputs, tile)
+                )
                 return jax.tree.map(jnp.add, sums[0], for_anchors), jax.tree.map(add_at(tile), sums[1], for_rows)
 
-            begin, end = (0, tiles) if self.reversible else (first[block], last[block])
+            begin, end = (0, tiles) if self.reversible or not skips else (first[block], last[block])
             return jax.lax.fori_loop(begin, end, add_tile, (nothing[0], totals))[::-1]
 
         def add_at(tile: Array) -> Callable[[Array, Array], Array]:
@@ -258,11 +262,13 @@ def _sorted(rows: _Rows, anchors: Anchors, kernel: str, padded: bool) -> Neighbo
     lead, anchor_lead = (p[0] if len(p) else xp.zeros(p.shape[1]) for p in (rows.points, anchors.points))
     extent = xp.maximum(xp.abs(lead).max(), xp.abs(anchor_lead).max()) + 1
     keys, anchor_keys = 5 * extent * rows.cells + lead, 5 * extent * anchors.cells + anchor_lead
-    order, anchor_order = xp.argsort(keys), xp.argsort(anchor_keys)
+    # XLA sorts slowly, and there is no tile to skip if the anchors fill one block.
+    unsorted = xp is jnp and anchor_count <= height
+    order, anchor_order = xp.arange(count) if unsorted else xp.argsort(keys), xp.argsort(anchor_keys)
     keys = keys[order]
     reach = xp.minimum(REACH[kernel] * anchors.spread * 1.001, 2 * extent) + 1e-12 * xp.abs(anchor_keys)
-    low = xp.where(anchors.leak > 0, 0, xp.searchsorted(keys, anchor_keys - reach))
-    high = xp.where(anchors.leak > 0, count, xp.searchsorted(keys, anchor_keys + reach, side="right"))
+    low = xp.where(unsorted | (anchors.leak > 0), 0, xp.searchsorted(keys, anchor_keys - reach))
+    high = xp.where(unsorted | (anchors.leak > 0), count, xp.searchsorted(keys, anchor_keys + reach, side="right"))
 
     def pad(order: Array, multiple: int, least: int) -> tuple[Array, Array]:
         size = padded_size(max(len(order), least)) if padded else len(order)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from censjax.core.arrays import Array, choose, loop, namespace
 
 
@@ -75,9 +77,10 @@ class _State(NamedTuple):
     length: Array
 
 
-def tolerance_for(rows: Array) -> Array:
-    """The decrement at which a sum over this many rows has converged, safely above its rounding error."""
-    return 1e-15 * (rows + 100)
+def maximise_sum(objective: Objective, start: Array, memory: Any, rows: Array, **limits: Any) -> Solution:
+    """Maximise a sum over so many rows, to a tolerance that is safely above its rounding error."""
+    traced = namespace(start) is not np
+    return maximise(objective, start, memory, tolerance=1e-15 * (rows + 100), refine=traced, **limits)
 
 
 def maximise(
@@ -88,10 +91,12 @@ def maximise(
     tolerance: Array,
     max_steps: int = 300,
     radius: float = float("inf"),
+    refine: bool = False,
 ) -> Solution:
     """Maximise an objective. A JAX `start` gives a `lax.while_loop`, and a NumPy one a Python loop.
 
-    No step moves a parameter by more than `radius` times (1 + the largest parameter).
+    No step moves a parameter by more than `radius` times (1 + the largest parameter). With `refine` it
+    takes one step past the tolerance, so that the Hessian too is exact enough to be differenced.
     """
     xp = namespace(start)
     zeros, infinity = xp.zeros_like(start), xp.asarray(xp.inf, dtype=float)
@@ -119,7 +124,10 @@ def maximise(
 
         status = xp.where(best.steps + 1 >= max_steps, Status.TOO_MANY_STEPS.value, Status.RUNNING.value)
         status = xp.where(length * decrement < 1e-3 * tolerance, Status.STALLED.value, status)
-        status = xp.where(accepted & (decrement < tolerance), Status.CONVERGED.value, status)
+        close = decrement < tolerance
+        if refine:
+            close &= (best.decrement < tolerance) | (decrement < 1e-3 * tolerance)
+        status = xp.where(close, Status.CONVERGED.value, status)
         status = xp.where((best.steps == 0) & ~finite, Status.NOT_FINITE.value, status)
         return _State(Solution(params, usable, status, best.steps + 1, decrement), direction, length)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Layout
-from censjax.core.newton import Objective, Solution, Status, maximise, tolerance_for
+from censjax.core.newton import Objective, Solution, Status, maximise_sum
 from censjax.core.sandwich import flat_directions
 from censjax.core.scaling import Columns, regress
 
@@ -44,7 +44,7 @@ def without_independent_censoring(layout: Layout, params: Array, constant: Array
 
 def climb(objective: Objective, layout: Layout, start: Array, rows: Array) -> Solution:
     """Maximise a likelihood in internal units. Only η may be left undetermined."""
-    solution = maximise(objective, start, tolerance=tolerance_for(rows), radius=1.0)
+    solution = maximise_sum(objective, start, None, rows, radius=1.0)
     xp = namespace(start)
     hessian = solution.derivatives.hessian
     undetermined = xp.diagonal(flat_directions(hessian, FLAT)) @ ~layout.mask("eta") > 1e-2

@@ -11,6 +11,8 @@ HORIZON = 1e5
 
 _GROWTH = 1.6
 _MAX_POINTS = 120
+# Weak identification, which splits a set, first shows as an end this far from the quadratic one.
+_IRREGULAR = 2.0
 
 
 class Profile(NamedTuple):
@@ -57,8 +59,34 @@ class _Search(NamedTuple):
     count: Array
 
 
-def next_crossing(profile: Profile, sign: Array, after: Crossing | None = None, inside: bool = True) -> Crossing:
-    """Walk away from the estimate, or on from `after`, until the set is left (or, if not `inside`, entered)."""
+def confidence_set(profile: Profile) -> Array:
+    """(3, 2) the set's pieces as distances from the estimate: one to its left, its own, and one to its right.
+
+    An outer piece that does not exist is NaN. So is the middle one, if the search failed.
+    """
+    xp = namespace(profile.best.params)
+
+    def going(state: tuple[Array, Array, Solution, Solution]) -> Array:
+        turn, distances = state[:2]
+        return (turn < 2) | ((turn < 6) & ~(distances[0] < _IRREGULAR).all())
+
+    def step(state: tuple[Array, Array, Solution, Solution]) -> tuple[Array, Array, Solution, Solution]:
+        """Find the next crossing on the left, then on the right, and so on outwards."""
+        turn, distances, this_side, other_side = state
+        depth, side = turn // 2, turn % 2
+        after = Crossing(xp.where(depth == 0, 0.0, distances[depth - 1, side]), this_side)
+        found = next_crossing(profile, 2 * side - 1, after, inside=depth != 1)
+        here = xp.arange(6).reshape(3, 2) == turn
+        return turn + 1, xp.where(here, found.distance, distances), other_side, found.solution
+
+    first = (xp.asarray(0), xp.full((3, 2), xp.inf), profile.best, profile.best)
+    leave, enter, end = loop(xp, going, step, first)[1]
+    outer = xp.where(xp.isfinite(enter), xp.stack([enter, xp.nan_to_num(end, nan=xp.inf, posinf=xp.inf)]), xp.nan)
+    return profile.half_width * xp.stack([-outer[::-1, 0], leave * xp.asarray([-1, 1]), outer[:, 1]])
+
+
+def next_crossing(profile: Profile, sign: Array, after: Crossing, inside: Array = True) -> Crossing:
+    """Walk away from the estimate, on from `after`, until the set is left (or, if not `inside`, entered)."""
     xp = namespace(profile.best.params)
     centre = profile.direction @ profile.best.params
     unit = sign * profile.half_width
@@ -89,6 +117,7 @@ def next_crossing(profile: Profile, sign: Array, after: Crossing | None = None, 
         found = xp.where(trusted & (xp.abs(1 - root) < 1e-9), search.trial, found)
         # A bracket that closes on a failed solve marks no end of the set.
         failed = (ahead - behind < 1e-9 * behind) & ~solution.converged & solution.derivatives.exact
+        failed |= ~profile.best.converged | ~xp.isfinite(unit)
         count = xp.where(failed, _MAX_POINTS, search.count + 1)
         kept = choose(trusted | within, solution, search.solution)
         return _Search(behind, ahead, trial, kept, xp.where(failed, xp.nan, found), count)
@@ -96,11 +125,12 @@ def next_crossing(profile: Profile, sign: Array, after: Crossing | None = None, 
     def going(search: _Search) -> Array:
         return xp.isnan(search.found) & (search.count < _MAX_POINTS)
 
-    behind = xp.zeros(()) if after is None else after.distance * 1.001
-    trial = xp.ones(()) if after is None else after.distance * 1.25
-    solution = profile.best if after is None else after.solution
-    infinity, nan = xp.asarray(xp.inf, dtype=float), xp.asarray(xp.nan, dtype=float)
-    search = loop(xp, going, step, _Search(behind, infinity, trial, solution, nan, xp.asarray(0)))
+    trial = xp.where(after.distance > 0, 1.25 * after.distance, 1.0)
+    infinity = xp.asarray(xp.inf, dtype=float)
+    # There is nothing to look for beyond infinity, or beyond a failed search.
+    found = xp.where(xp.isfinite(after.distance), xp.nan, infinity)
+    first = _Search(1.001 * after.distance, infinity, trial, after.solution, found, xp.asarray(0))
+    search = loop(xp, going, step, first)
     return Crossing(search.found, search.solution)
 
 

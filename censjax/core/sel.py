@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array, require_x64
 from censjax.core.implicit import follow
+from censjax.core.intervals import Profiles, ProfileSets, profile_sets
 from censjax.core.missing import Missing
 from censjax.core.multipliers import inner_problem, inside_hull, moment_scale, solve_each, solve_multipliers
 from censjax.core.neighbours import Neighbourhoods
 from censjax.core.newton import Solution
 from censjax.core.sandwich import Clusters, meat
-from censjax.core.sel_problem import Flattened, RowMoments, SELProblem
+from censjax.core.scaling import whitener
+from censjax.core.sel_problem import LinearMoments, RowMoments, SELProblem
+from censjax.core.solvers import Solver
+from censjax.core.user_functions import flatten, on_flat_parameters
 from censjax.errors import DataError
 
 Moment = Callable[[Any, Any], Any]
@@ -33,6 +36,7 @@ class SELFit(NamedTuple):
         converged: whether `status` is `Status.CONVERGED`. It never is outside the convex hull.
         status: a `Status`.
         steps: the number of times that the inner problems were solved.
+        sets: the profile confidence sets, if `profiles` asked for any.
     """
 
     params: Any
@@ -41,6 +45,7 @@ class SELFit(NamedTuple):
     converged: Array
     status: Array
     steps: Array
+    sets: ProfileSets | None = None
 
 
 def sel_objective(
@@ -75,6 +80,8 @@ def fit_sel(
     *,
     missing: Missing | None = None,
     clusters: Clusters | None = None,
+    solver: Solver = "newton",
+    profiles: Profiles | None = None,
 ) -> SELFit:
     """Maximise SEL. Failure is reported in the result's `status`.
 
@@ -85,49 +92,61 @@ def fit_sel(
         near: from `neighbourhoods` or `cell_neighbourhoods`, which also take the sampling weights.
         missing: if given, the transformed moment takes the place of g.
         clusters: the sampling design for `cov`.
+        solver: see `solvers.approach`.
+        profiles: the profile confidence sets to find.
     """
     require_x64()
-    return _fit(start, data, near, missing, clusters, moment=moment)
+    return _fit(start, data, near, missing, clusters, moment=moment, solver=solver, profiles=profiles)
 
 
-def solve_sel(
-    moment: Moment, start: Any, data: Any, near: Neighbourhoods, missing: Missing | None
-) -> tuple[SELProblem, Solution]:
-    """The problem in internal parameters, with a solution that is differentiable in the data."""
-    moments = _row_moments(moment, start, data, near.order, missing)
-    zeros = jnp.zeros_like(moments.origin)
-    frozen = SELProblem(jax.lax.stop_gradient(moments), near.frozen())
-    frozen = frozen.centred_at(frozen.pilot(zeros))
-    assert isinstance(frozen.moments, RowMoments)
-    problem = SELProblem(replace(moments, origin=frozen.moments.origin, basis=frozen.moments.basis), near)
-    return problem, follow(
-        lambda params, memory, problem: problem(params, memory), _inverse, problem, frozen.solve(zeros)
-    )
+@partial(jax.jit, static_argnames=("solver", "profiles"))
+def fit_linear_sel(
+    y: Array,
+    regressors: Array,
+    near: Neighbourhoods,
+    *,
+    missing: Missing | None = None,
+    clusters: Clusters | None = None,
+    solver: Solver = "newton",
+    profiles: Profiles | None = None,
+) -> SELFit:
+    """`fit_sel` for the moment y - regressors @ params, with y (n,) and regressors (n, p). It is faster."""
+    require_x64()
+    _check_rows(y, near)
+    columns = jnp.column_stack([y, regressors]).astype(float).T
+    columns = near.arrange(columns if missing is None else missing.transform(columns))
+    basis = whitener(jax.lax.stop_gradient(columns[1:] * jnp.sqrt(near.rows.mass)), 1.0)
+    problem = SELProblem(LinearMoments(columns[0], basis @ columns[1:]), near)
+    frozen = SELProblem(jax.lax.stop_gradient(problem.moments), near.frozen())
+    solution = frozen.solve(frozen.pilot(jnp.zeros(len(basis))), solver)
+    return _report(problem, solution, 0.0, basis.T, clusters, profiles)
 
 
-def sel_covariance(problem: SELProblem, solution: Solution, clusters: Clusters | None) -> Array:
-    """The sandwich (p, p), in the problem's internal parameters."""
+def _report(
+    problem: SELProblem,
+    found: Solution,
+    offset: Array,
+    jacobian: Array,
+    clusters: Clusters | None,
+    profiles: Profiles | None,
+) -> SELFit:
+    """Make a solution differentiable in the problem's data, and give it errors in the units `offset + jacobian @ θ`."""
+    solution = follow(lambda params, memory, problem: problem(params, memory), _inverse, problem, found)
     inverse = _inverse(solution.derivatives.hessian)
-    return inverse @ meat([(problem.scores(solution.params), problem.near.order)], clusters) @ inverse
+    influence = jacobian @ inverse @ problem.scores(solution.params)
+    params, cov = offset + jacobian @ solution.params, meat([(influence, problem.near.order)], clusters)
+    frozen = SELProblem(jax.lax.stop_gradient(problem.moments), problem.near.frozen())
+    sets = profile_sets(profiles, frozen.__call__, found, params, jacobian, inverse, cov)
+    return SELFit(params, cov, solution.derivatives.value, solution.converged, solution.status, solution.steps, sets)
 
 
 def _inverse(hessian: Array) -> Array:
     return jnp.linalg.inv(-hessian)
 
 
-def _floats(params: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype=float), params)
-
-
 def _row_moments(moment: Moment, params: Any, data: Any, order: Array, missing: Missing | None) -> RowMoments:
-    flat, unravel = ravel_pytree(_floats(params))
-    data = jax.tree.map(jnp.asarray, data)
-    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
-    if len(lengths) != 1 or () in lengths:
-        raise DataError("Every array in data must have one entry a row, along its first axis.")
-    # Whatever the moment closes over becomes an argument, so that a fit can be differentiated in it too.
-    closed, constants = jax.closure_convert(Flattened(moment, unravel), flat, jax.tree.map(lambda a: a[0], data))
-    return RowMoments(closed, tuple(constants), data, order, missing, flat)
+    function, constants, flat, data = on_flat_parameters(moment, params, data)
+    return RowMoments(function, constants, data, order, missing, flat)
 
 
 def _check_rows(data: Any, near: Neighbourhoods) -> None:
@@ -151,19 +170,25 @@ def _objective(
     return jnp.where(strict & ~inside_hull(multipliers, scale).all(), -jnp.inf, value)
 
 
-@partial(jax.jit, static_argnames="moment")
+@partial(jax.jit, static_argnames=("moment", "solver", "profiles"))
 def _fit(
-    start: Any, data: Any, near: Neighbourhoods, missing: Missing | None, clusters: Clusters | None, *, moment: Moment
+    start: Any,
+    data: Any,
+    near: Neighbourhoods,
+    missing: Missing | None,
+    clusters: Clusters | None,
+    *,
+    moment: Moment,
+    solver: Solver,
+    profiles: Profiles | None,
 ) -> SELFit:
     _check_rows(data, near)
-    problem, solution = solve_sel(moment, start, data, near, missing)
-    assert isinstance(problem.moments, RowMoments)
-    origin, basis = problem.moments.origin, problem.moments.basis
-    return SELFit(
-        params=ravel_pytree(_floats(start))[1](origin + basis @ solution.params),
-        cov=basis @ sel_covariance(problem, solution, clusters) @ basis.T,
-        value=solution.derivatives.value,
-        converged=solution.converged,
-        status=solution.status,
-        steps=solution.steps,
-    )
+    moments = _row_moments(moment, start, data, near.order, missing)
+    zeros = jnp.zeros_like(moments.origin)
+    frozen = SELProblem(jax.lax.stop_gradient(moments), near.frozen())
+    frozen = frozen.centred_at(frozen.pilot(zeros))
+    assert isinstance(frozen.moments, RowMoments)
+    origin, basis = frozen.moments.origin, frozen.moments.basis
+    problem = SELProblem(replace(moments, origin=origin, basis=basis), near)
+    fit = _report(problem, frozen.solve(zeros, solver), origin, basis, clusters, profiles)
+    return fit._replace(params=flatten(start)[1](fit.params))

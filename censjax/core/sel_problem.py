@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, loop, namespace, to_numpy
+from censjax.core.arrays import Array, like, loop, namespace
 from censjax.core.missing import Missing
 from censjax.core.multipliers import moment_scale
-from censjax.core.neighbours import Neighbourhoods
-from censjax.core.newton import Derivatives, Solution, Status, maximise, tolerance_for
+from censjax.core.neighbours import Neighbourhoods, local_means, with_mass
+from censjax.core.newton import Derivatives, Solution, Status, maximise, maximise_sum
 from censjax.core.sel_derivatives import Memory, first_memory, pilot_derivatives, sel_derivatives, sel_scores
+from censjax.core.solvers import Solver, approach
 
 
 class LinearMoments(NamedTuple):
@@ -75,17 +76,6 @@ class RowMoments:
 Moments = LinearMoments | RowMoments
 
 
-@dataclass(frozen=True)
-class Flattened:
-    """Makes a function of a pytree one of a flat vector. Equal functions compare equal, which spares compilation."""
-
-    function: Callable[..., Array]
-    unravel: Callable[[Array], Any]
-
-    def __call__(self, flat: Array, row: Any) -> Array:
-        return self.function(self.unravel(flat), row)
-
-
 @jax.jit
 def linearise(moments: Moments, params: Array) -> tuple[Array, Array]:
     """The moments (q, N) and their Jacobian (q, p, N)."""
@@ -118,42 +108,50 @@ class SELProblem(NamedTuple):
         found, pull = sel_derivatives(self.near, *linearise(self.moments, params), params, memory)
         if not isinstance(self.moments, LinearMoments):
             found = found._replace(hessian=found.hessian + _curvature(self.moments, params, pull))
-        return _like(params, found)
+        # The warm start stays on the device.
+        return like(params, found._replace(memory=None))._replace(memory=found.memory)
 
     def scores(self, params: Array) -> Array:
         """(p, N) in sorted order."""
-        return _like(params, sel_scores(self.near, *linearise(self.moments, params)))
+        return like(params, sel_scores(self.near, *linearise(self.moments, params)))
+
+    def reweighted(self, factors: Array) -> "SELProblem":
+        """Multiply the rows' weights by `factors` (n,). π and μ stay, since ρ does not feel small changes in them."""
+        factors = self.near.arrange(factors)
+        outer = self.near.anchors.weights * local_means(self.near, factors)
+        near = with_mass(self.near, self.near.rows.mass * factors)
+        return self._replace(near=replace(near, anchors=near.anchors._replace(weights=outer)))
 
     def pilot(self, start: Array) -> Array:
         """A consistent estimate that a poor start can reach. The moments are rescaled until their size settles."""
         xp = namespace(start)
         if isinstance(self.moments, LinearMoments):
-            found = _like(start, pilot_derivatives(self.near, *linearise(self.moments, start), np.ones(1)))
+            found = like(start, pilot_derivatives(self.near, *linearise(self.moments, start), np.ones(1)))
             return start + xp.linalg.pinv(-found.hessian, rtol=1e-13, hermitian=True) @ found.gradient
 
         def search(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             params, scale, _, rounds = state
 
             def objective(params: Array, damping: Array) -> Derivatives:
-                found = _like(params, pilot_derivatives(self.near, *linearise(self.moments, params), scale))
+                found = like(params, pilot_derivatives(self.near, *linearise(self.moments, params), scale))
                 # Marquardt's damping, which fades step by step, keeps a parameter whose effect is
                 # shrinking, as in exp(), from leaping onto a plateau.
                 damping = xp.where(damping > 0, 0.3 * damping, -xp.diagonal(found.hessian))
                 return found._replace(hessian=found.hessian - xp.diag(damping), memory=damping)
 
             params = maximise(objective, params, xp.zeros_like(start), tolerance=1e-6, radius=1.0).params
-            rescaled = _like(start, _scale(self.moments, self.near, params))
+            rescaled = like(start, _scale(self.moments, self.near, params))
             return params, rescaled, (xp.abs(xp.log(rescaled / scale)) > 1).any(), rounds + 1
 
-        state = (start, _like(start, _scale(self.moments, self.near, start)), xp.asarray(True), xp.asarray(0))
+        state = (start, like(start, _scale(self.moments, self.near, start)), xp.asarray(True), xp.asarray(0))
         return loop(xp, lambda state: state[2] & (state[3] < 20), search, state)[0]
 
     def centred_at(self, params: Array) -> "SELProblem":
         """Change a moment function's parameters so that `params` is zero and the Jacobian there is orthonormal."""
         assert isinstance(self.moments, RowMoments)
         xp, moments = namespace(params), self.moments
-        scale = _like(params, _scale(moments, self.near, params))
-        slopes = _like(params, linearise(moments, params)[1]) / scale[:, None, None]
+        scale = like(params, _scale(moments, self.near, params))
+        slopes = like(params, linearise(moments, params)[1]) / scale[:, None, None]
         mass = xp.asarray(self.near.rows.mass)
         stacked = xp.moveaxis(slopes * xp.sqrt(mass / mass.sum()), 1, 0).reshape(len(params), -1)
         norms = xp.linalg.norm(stacked, axis=1)
@@ -163,12 +161,13 @@ class SELProblem(NamedTuple):
         basis = basis if moments.basis is None else xp.asarray(moments.basis) @ basis
         return self._replace(moments=replace(moments, origin=moments.flat(params), basis=basis))
 
-    def solve(self, start: Array) -> Solution:
+    def solve(self, start: Array, solver: Solver = "newton") -> Solution:
         """Maximise from a start near the optimum, in parameters that have a common scale."""
         xp = namespace(start)
         memory = first_memory(self.near, *linearise(self.moments, start), start)
         rows = xp.asarray(self.near.anchors.weights).sum()
-        solution = maximise(self.__call__, start, memory, tolerance=tolerance_for(rows), max_steps=100)
+        start = approach(solver, self, start, memory, rows)
+        solution = maximise_sum(self.__call__, start, memory, rows, max_steps=100)
         return self.judged(solution)
 
     def judged(self, solution: Solution) -> Solution:
@@ -181,29 +180,3 @@ class SELProblem(NamedTuple):
         status = xp.where(found.exact, xp.where(flat, Status.NOT_IDENTIFIED.value, solution.status), cause)
         status = xp.where(solution.status == Status.NOT_FINITE.value, solution.status, status)
         return solution._replace(status=status).failing(curvature[0] < 0, Status.NOT_IDENTIFIED)
-
-
-@dataclass(frozen=True)
-class HostSELProblem:
-    """A problem in NumPy arrays, which a result can keep and pickle without losing their 64 bits."""
-
-    problem: SELProblem
-
-    @cached_property
-    def on_device(self) -> SELProblem:
-        return jax.device_put(self.problem)
-
-    def __call__(self, params: Array, memory: Memory) -> Derivatives:
-        return self.on_device(params, memory)
-
-    def __getstate__(self) -> dict[str, SELProblem]:
-        return {"problem": self.problem}
-
-
-def _like(params: Array, result: Any) -> Any:
-    """Bring a result to the host if the parameters are there. A warm start stays on the device."""
-    if namespace(params) is jnp:
-        return result
-    if isinstance(result, Derivatives):
-        return to_numpy(result._replace(memory=None))._replace(memory=result.memory)
-    return np.asarray(result)

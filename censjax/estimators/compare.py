@@ -1,8 +1,11 @@
 """`compare`: every estimator of a model, side by side."""
 
+from inspect import signature
 from typing import Any
 
+from censjax.errors import OptionError
 from censjax.estimators.censored_comparison import compare_censored
+from censjax.estimators.sel import sel
 from censjax.estimators.sel_comparison import compare_missing
 from censjax.inputs.formula import expressions, parse_formula
 from censjax.results.comparison import Comparison
@@ -21,4 +24,7 @@ def compare(formula: str, data: Any, **options: Any) -> Comparison:
     parsed = parse_formula(formula)
     factors = expressions([parsed.outcome, *parsed.regressors])
     censored = any(factor.calls(marker) for factor in factors for marker in ("cens", "interval"))
+    known = {*signature(compare_censored if censored else sel).parameters} - {"formula", "model", "data"}
+    for option in options.keys() - known:
+        raise OptionError(f"compare has no option {option!r} for this formula. It takes {', '.join(sorted(known))}.")
     return (compare_censored if censored else compare_missing)(formula, data, **options)

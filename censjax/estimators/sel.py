@@ -8,7 +8,7 @@ import numpy as np
 
 from censjax.core.arrays import to_numpy
 from censjax.core.sandwich import meat
-from censjax.core.sel_problem import HostSELProblem
+from censjax.core.solvers import Solver
 from censjax.errors import OptionError
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.nuisance import NuisanceOptions
@@ -23,7 +23,7 @@ from censjax.inputs.table import MissingCodes, Table
 from censjax.results.result import Coefficients
 from censjax.results.sel import SELResult
 from censjax.results.sel_state import SELState
-from censjax.results.surface import Surface
+from censjax.results.surface import Kept, Surface
 
 
 def sel(
@@ -39,6 +39,7 @@ def sel(
     kernel: str | None = None,
     bandwidth: Bandwidth = "auto",
     anchors: str | int | None = "auto",
+    solver: Solver = "newton",
     weights: str | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -61,7 +62,7 @@ def sel(
         kernel: "gaussian", "epanechnikov", "triangular" or "uniform". With a fixed bandwidth the default is Gaussian.
         bandwidth: "auto", or a fixed one in the variables' own units: a number, or a list or dict of them.
         anchors: "auto", a count, or None for the exact sum over all rows.
-        weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
+        solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
     """
     survey, smoothing = SurveyOptions(weights, cluster, strata, cov_type), Smoothing(bandwidth, kernel, anchors)
     options, table = NuisanceOptions(missing, response, nuisance), Table(data, missing_codes)
@@ -74,10 +75,10 @@ def sel(
     with jax.enable_x64(True):
         if callable(model):
             read, sample = read_function_model(model, start, given, table, auxiliary, survey, missing != "drop")
-            solved = solve_function(read, sample, smoothing, options)
+            solved = solve_function(read, sample, smoothing, options, solver)
         elif given is None and start is None:
             read, sample = read_linear_model(model, table, caller_scope(), auxiliary, survey, missing != "drop")
-            solved = solve_linear(read, sample, smoothing, options)
+            solved = solve_linear(read, sample, smoothing, options, solver)
         else:
             raise OptionError("given and start belong to a moment function. A formula implies both.")
         return _label(read, sample, solved, options, require_convergence(solved.solution, allow_unconverged))
@@ -98,9 +99,8 @@ def _label(
         scaled = scores / (data.survey.weights * np.where(observed, probability, 1.0))
         scores = scores - data.survey.weights * (observed - probability) * nuisance.projection(scaled)
 
-    inverse = np.linalg.pinv(np.nan_to_num(-solution.derivatives.hessian), hermitian=True)
-    surface = Surface(HostSELProblem(to_numpy(solved.problem)), solution, solved.offset, solved.jacobian, inverse)
-    influence = solved.jacobian @ inverse @ scores
+    surface = Surface.around(Kept(to_numpy(solved.problem)), solution, solved.offset, solved.jacobian)
+    influence = solved.jacobian @ surface.bread @ scores
     covariance = meat([(influence, slice(None))], data.survey.clusters)
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names
     method = {"efficient": "efficient transformed moment", "ipw": "inverse-probability weighting"}.get(options.missing)
@@ -122,5 +122,7 @@ def _label(
         ),
         _survey=data.survey,
         _surface=surface,
+        _influence=influence,
+        _linearised=options.missing == "ipw" and nuisance is not None,
         _state=SELState(model, data, to_numpy(nuisance.missing) if nuisance else None, surface, influence),
     )

@@ -65,4 +65,6 @@ def _two_stage(model: LinearModel, validation: SELResult) -> Result:
         _coefficients=Coefficients(fit.names, fit.estimates, sandwich(fit.influence, survey)),
         _survey=survey,
         _surface=fit.surface,
+        _influence=fit.influence,
+        _linearised=True,
     )

@@ -10,6 +10,7 @@ from censjax.core.missing import Missing
 from censjax.core.neighbours import padded_size
 from censjax.core.newton import Solution
 from censjax.core.sel_problem import LinearMoments, RowMoments, SELProblem, linearise, unsorted_moments
+from censjax.core.solvers import Solver
 from censjax.errors import DataError, IdentificationError
 from censjax.estimators.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
 from censjax.inputs.bandwidths import Arrangement, Smoothing, build_neighbourhoods
@@ -32,7 +33,9 @@ class SolvedSEL:
     nuisance: Nuisance | None
 
 
-def solve_linear(model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions) -> SolvedSEL:
+def solve_linear(
+    model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, solver: Solver
+) -> SolvedSEL:
     _check_order(data, 1, len(model.regressors))
     columns, nuisance = model.internal_columns(), None
     if data.incomplete:
@@ -44,11 +47,13 @@ def solve_linear(model: LinearModel, data: MomentData, smoothing: Smoothing, opt
     columns = arrangement.near.arrange(columns)
     problem = jax.device_put(SELProblem(LinearMoments(columns[0], columns[1:]), arrangement.near))
     del columns
-    solution = problem.solve(problem.pilot(np.zeros(len(model.regressors))))
+    solution = problem.solve(problem.pilot(np.zeros(len(model.regressors))), solver)
     return SolvedSEL(problem, solution, model.offset, model.jacobian, arrangement, nuisance)
 
 
-def solve_function(model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions) -> SolvedSEL:
+def solve_function(
+    model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, solver: Solver
+) -> SolvedSEL:
     start, count = model.parameters.flat, len(data.observed)
     _check_order(data, model.moment.size, len(start))
     sizing = Sizing(data.survey.weights, data.observed, model.moment.size, len(start), np.empty((0, count)))
@@ -78,7 +83,7 @@ def solve_function(model: FunctionModel, data: MomentData, smoothing: Smoothing,
     problem = problem.centred_at(pilot)
     assert isinstance(problem.moments, RowMoments)
     offset, jacobian = to_numpy((problem.moments.origin, problem.moments.basis))
-    return SolvedSEL(problem, problem.solve(zeros), offset, jacobian, arrangement, nuisance)
+    return SolvedSEL(problem, problem.solve(zeros, solver), offset, jacobian, arrangement, nuisance)
 
 
 def _features(model: LinearModel, data: MomentData, columns: np.ndarray) -> np.ndarray:

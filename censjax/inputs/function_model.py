@@ -1,16 +1,17 @@
 """From a user's moment function to a conditional-moment model, in which endogenous variables may be missing."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array
+from censjax.core.user_functions import Fingerprinted
 from censjax.errors import CensjaxError, DataError, OptionError
 from censjax.inputs.conditioning import Conditioning
 from censjax.inputs.design import require_finite
@@ -73,16 +74,12 @@ def _named(written: Any, places: Any, prefix: str) -> Iterator[tuple[str, int]]:
 class TracedFunction:
     """A user's row function as it behaved when it was given, taking flat parameters and returning a vector.
 
-    Two are equal if they compute the same thing. So a fresh lambda reuses compiled code, and a function
-    whose global variables have changed does not.
-
     Attributes:
         columns: those that it reads.
         size: the length of its result.
     """
 
-    function: Callable[[Array, Mapping[str, Array]], Array] = field(compare=False)
-    fingerprint: bytes
+    program: Fingerprinted
     columns: tuple[str, ...]
     size: int
 
@@ -95,8 +92,7 @@ class TracedFunction:
         spy = _Spy(table)
         try:
             size = jax.eval_shape(lambda flat: flattened(flat, spy), parameters.flat).size
-            compiled = jax.jit(flattened)
-            program = compiled.lower(parameters.flat, dict.fromkeys(spy.read, np.float64(0))).as_text()
+            program = Fingerprinted.of(jax.jit(flattened), parameters.flat, dict.fromkeys(spy.read, np.float64(0)))
         except CensjaxError:
             raise
         except (TypeError, KeyError, IndexError, ValueError) as error:
@@ -104,10 +100,19 @@ class TracedFunction:
                 "The function must take the parameters and one row, and use jax.numpy with no Python `if` on "
                 f"their values. It raised {type(error).__name__}: {str(error).splitlines()[0]}"
             ) from error
-        return cls(compiled, hashlib.sha256(program.encode()).digest(), tuple(spy.read), size)
+        return cls(program, tuple(spy.read), size)
 
     def __call__(self, flat: Array, row: Mapping[str, Array]) -> Array:
-        return self.function(flat, {name: row[name] for name in self.columns})
+        return self.program.function(flat, {name: row[name] for name in self.columns})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot store a lambda or a notebook's function.
+        return _unpickled, (cloudpickle.dumps((self.program.function.__wrapped__, self.columns, self.size)),)
+
+
+def _unpickled(packed: bytes) -> TracedFunction:
+    function, columns, size = cloudpickle.loads(packed)
+    return TracedFunction(Fingerprinted(jax.jit(function), packed), columns, size)
 
 
 class _Spy(dict):

@@ -19,6 +19,7 @@ class Survey:
     Attributes:
         weights: (n,) with mean 1.
         df: the degrees of freedom of t quantiles, or None for normal ones.
+        kept, labels: which of the data's rows are in the fit, and the labels of them all.
         description: how the standard errors are computed, in words.
     """
 
@@ -27,6 +28,8 @@ class Survey:
     clusters: Clusters | None
     cov_type: str
     df: int | None
+    kept: np.ndarray
+    labels: pd.Index
     description: str
     notes: tuple[str, ...] = ()
 
@@ -65,7 +68,7 @@ class SurveyOptions:
             weights = weights / weights.mean()
         if self.cluster is None and self.strata is None:
             description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
-            return Survey(weights, self.weights, None, self.cov_type, None, description)
+            return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description)
 
         units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))
         strata = np.zeros_like(units) if self.strata is None else mask.select(_codes(table, self.strata))
@@ -85,7 +88,17 @@ class SurveyOptions:
         lonely = int((sizes == 1).sum())
         notes = (f"Strata with one cluster ({lonely}) are centred at the grand mean.",) if lonely else ()
         description = f"{' in '.join(parts)}; t with {df:,} df"
-        return Survey(weights, self.weights, Clusters(ids, stratum_of), self.cov_type, df, description, notes)
+        return Survey(
+            weights,
+            self.weights,
+            Clusters(ids, stratum_of),
+            self.cov_type,
+            df,
+            mask.keep,
+            table.index,
+            description,
+            notes,
+        )
 
 
 def _codes(table: Table, name: str) -> np.ndarray:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from censjax.core.missing import Missing
-from censjax.core.sel_problem import HostSELProblem, SELProblem, unsorted_moments
+from censjax.core.sel_problem import SELProblem, unsorted_moments
 from censjax.inputs.function_model import FunctionModel
 from censjax.inputs.linear_model import LinearModel
 from censjax.inputs.moment_data import MomentData
-from censjax.results.surface import Surface
+from censjax.results.surface import Kept, Surface
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class SELState:
 
     @property
     def problem(self) -> SELProblem:
-        assert isinstance(self.surface.objective, HostSELProblem)
+        assert isinstance(self.surface.objective, Kept)
         return self.surface.objective.on_device
 
     def untransformed_moments(self) -> np.ndarray:

@@ -2,22 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from censjax.core.newton import Derivatives, Objective, Solution
-from censjax.core.profile import Crossing, Profile, next_crossing
+from censjax.core.newton import Derivatives, Objective, Solution, equilibrate
+from censjax.core.profile import Crossing, Profile, confidence_set, next_crossing
 from censjax.core.restricted import Restriction, maximise_restricted
 from censjax.errors import ConvergenceError
 
 Pieces = tuple[tuple[float, float], ...]
 """A confidence set as intervals in rising order. An end may be infinite."""
 
-# Weak identification, which splits a set, first shows as an end this far from the quadratic one.
-_IRREGULAR = 2.0
-_MAX_CROSSINGS = 7
+
+@dataclass(frozen=True)
+class Kept:
+    """An objective that is a pytree, held in NumPy arrays so that pickling cannot cost them their 64 bits."""
+
+    objective: Any
+
+    @cached_property
+    def on_device(self) -> Any:
+        return jax.device_put(self.objective)
+
+    def __call__(self, params: np.ndarray, memory: Any) -> Derivatives:
+        return self.on_device(params, memory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"objective": self.objective}
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,12 @@ class Surface:
     bread: np.ndarray
     radius: float = float("inf")
     _sets: dict[tuple[int, float], Pieces] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def around(cls, objective: Objective, best: Solution, offset: np.ndarray, jacobian: np.ndarray) -> "Surface":
+        """Take the bread from the solution's Hessian, which may be singular if the solve failed."""
+        scaled, scale = equilibrate(np.nan_to_num(-best.derivatives.hessian))
+        return cls(objective, best, offset, jacobian, np.linalg.pinv(scaled, hermitian=True) / np.outer(scale, scale))
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -69,10 +89,10 @@ class Surface:
         if (coefficient, critical) not in self._sets:
             profile = Profile(self.objective, self.best, self.jacobian[coefficient], self.bread, critical, self.radius)
             with jax.enable_x64(True):
-                ends = self.coefficients[coefficient] + profile.half_width * _ends(profile)
-            if np.isnan(ends).any():
+                pieces = self.coefficients[coefficient] + confidence_set(profile)
+            if np.isnan(pieces[1]).any():
                 raise ConvergenceError('A restricted fit did not converge. Use method="wald" instead.')
-            self._sets[coefficient, critical] = tuple(zip(ends[::2].tolist(), ends[1::2].tolist(), strict=True))
+            self._sets[coefficient, critical] = tuple(map(tuple, pieces[~np.isnan(pieces[:, 0])].tolist()))
         return self._sets[coefficient, critical]
 
     def region(self, pair: tuple[int, int], critical: float, points: int) -> np.ndarray:
@@ -85,7 +105,8 @@ class Surface:
             along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
             profile = self._on_plane(across @ standard, along @ standard, critical)
             with jax.enable_x64(True):
-                distances = np.array([sign * next_crossing(profile, sign).distance for sign in (1, -1)])
+                start = Crossing(np.zeros(()), profile.best)
+                distances = np.array([sign * next_crossing(profile, sign, start).distance for sign in (1, -1)])
             steps = np.where(np.isfinite(distances), distances, np.nan) * profile.half_width
             boundary[:, place] = centre + np.outer(steps, root @ along)
         return boundary.reshape(-1, 2)
@@ -104,21 +125,3 @@ class Surface:
         pulled = self.bread @ normal
         bread = plane.T @ (self.bread - np.outer(pulled, pulled) / (normal @ pulled)) @ plane
         return Profile(objective, best, plane.T @ direction, bread, critical, self.radius)
-
-
-def _ends(profile: Profile) -> np.ndarray:
-    """The signed distances, in rising order, at which the set's pieces begin and end."""
-    first = {sign: next_crossing(profile, sign) for sign in (-1, 1)}
-    regular = all(end.distance < _IRREGULAR for end in first.values())
-
-    def outward(sign: int, crossing: Crossing) -> list[float]:
-        found = [float(crossing.distance)]
-        while not regular and np.isfinite(found[-1]) and len(found) < _MAX_CROSSINGS:
-            inside = len(found) % 2 == 0
-            crossing = next_crossing(profile, sign, crossing, inside)
-            if not inside and not np.isfinite(crossing.distance):
-                break
-            found.append(float(crossing.distance))
-        return found
-
-    return np.concatenate([-np.array(outward(-1, first[-1]))[::-1], outward(1, first[1])])

@@ -1,0 +1,81 @@
+"""Maximum likelihood for a user's own per-row log-likelihood, from a frame."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from censjax.core.arrays import to_numpy
+from censjax.core.neighbours import padded_size
+from censjax.core.own_likelihood import OwnLikelihood
+from censjax.core.sandwich import meat
+from censjax.core.solvers import Solver
+from censjax.errors import DataError, OptionError
+from censjax.estimators.convergence import require_convergence
+from censjax.inputs.design import require_finite
+from censjax.inputs.function_model import Parameters, RowCallable, TracedFunction
+from censjax.inputs.rows import RowMask
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import MissingCodes, Table
+from censjax.results.result import Coefficients, Result
+from censjax.results.surface import Kept, Surface
+
+
+def likelihood(
+    loglik: RowCallable,
+    data: Any,
+    *,
+    start: Any,
+    solver: Solver = "newton",
+    weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    cov_type: str = "robust",
+    missing_codes: MissingCodes = None,
+    allow_unconverged: bool = False,
+) -> Result:
+    """Maximise your own likelihood. Rows with a missing value in a column that it reads are dropped.
+
+    Args:
+        loglik: a JAX function of the parameters and a dict of one row's values, which returns a scalar.
+        start: a dict or other pytree of starting values.
+        solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
+    """
+    options, table = SurveyOptions(weights, cluster, strata, cov_type), Table(data, missing_codes)
+    with jax.enable_x64(True):
+        parameters = Parameters.of(start)
+        function = TracedFunction.of(loglik, parameters, table)
+        if function.size != 1 or not function.columns:
+            raise OptionError("The log-likelihood must read its row and return one number.")
+        raw, mask = {name: table.numbers(name) for name in function.columns}, RowMask(table.rows)
+        mask.drop_missing(raw)
+        options.drop_unusable(table, mask)
+        survey, rows, size = options.read(table, mask), mask.count, len(parameters.names)
+        if rows <= size:
+            raise DataError(f"There are too few rows: {rows}, for {size} parameters.")
+
+        # Padding lets samples of a similar size share compiled code.
+        padding = (0, padded_size(rows) - rows)
+        columns = {n: np.pad(require_finite(c, n), padding, mode="edge") for n, c in mask.select_all(raw).items()}
+        model = jax.device_put(OwnLikelihood(function, (), columns, np.pad(survey.weights, padding), np.ones(size)))
+        model, solution = model.solve(parameters.flat, solver)
+        notes = require_convergence(solution, allow_unconverged)
+        scores = model.scores(solution.params)[:, :rows]
+
+    surface = Surface.around(Kept(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
+    influence = surface.jacobian @ surface.bread @ scores
+    covariance = (
+        meat([(influence, slice(None))], survey.clusters) if cov_type == "robust" else surface.hessian_covariance
+    )
+    return Result(
+        title="Maximum likelihood",
+        outcome="likelihood function",
+        llf=float(solution.derivatives.value),
+        converged=bool(solution.converged),
+        rows=mask.account({"complete": rows}),
+        notes=survey.notes + notes,
+        _coefficients=Coefficients(parameters.names, surface.coefficients, covariance),
+        _survey=survey,
+        _surface=surface,
+        _influence=influence,
+    )
