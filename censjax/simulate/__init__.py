@@ -1,0 +1,1 @@
+"""Designs, Monte Carlo runs and their tables."""

@@ -1,0 +1,114 @@
+"""The compiled program that simulates and fits a chunk of replications."""
+
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from censjax.core.arrays import Array, on_accelerator, to_numpy
+from censjax.core.newton import Status
+from censjax.core.user_functions import Fingerprinted
+from censjax.errors import OptionError
+from censjax.simulate.designs import Estimator
+
+Records = dict[str, dict[str, np.ndarray]]
+"""By estimator, arrays with one entry a replication: `estimates`, `errors`, `status` and any profile sets."""
+
+# A fit's temporary arrays take about this many times the memory of its sample.
+_WORKSPACE = 100
+_CPU_CHUNK = 32
+
+
+def replication_key(seed: Array, replication: Array) -> Array:
+    """The random key of one replication. It depends on nothing else."""
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), replication)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that a worker needs.
+
+    Attributes:
+        coefficients: how many each estimator must return.
+        chunk: the replications in one call, or None to size it to the device's memory.
+    """
+
+    simulate: Callable[[Array], Any]
+    estimators: Mapping[str, Estimator]
+    coefficients: int
+    seed: int
+    chunk: int | None
+    reps: int
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        """The replications in a chunk, and how many of them run side by side under `vmap`."""
+        with jax.enable_x64(True):
+            sample = jax.eval_shape(self.simulate, replication_key(0, 0))
+        needed = _WORKSPACE * 8 * max(sum(leaf.size for leaf in jax.tree.leaves(sample)), 1)
+        budget = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 2
+        fitting = int(np.clip(budget // needed, 1, 2**14 if on_accelerator() else _CPU_CHUNK))
+        chunk = min(self.chunk or fitting, self.reps)
+        # Lanes wait for the slowest of them and skip no work, which on a CPU costs more than they gain.
+        widest = min(fitting, chunk) if on_accelerator() else 1
+        return chunk, max(lanes for lanes in range(1, widest + 1) if chunk % lanes == 0)
+
+    def run(self, first: int, device: Any = None) -> Records:
+        """One chunk, from replication `first` on."""
+        with jax.enable_x64(True):
+            return to_numpy(self._compiled(*jax.device_put(self._arguments(first), device)))
+
+    def _arguments(self, first: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(self.seed), np.arange(first, first + self.shape[0])
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        def one(seed: Array, replication: Array) -> Records:
+            sample = self.simulate(replication_key(seed, replication))
+            return {name: self._record(name, estimator(sample)) for name, estimator in self.estimators.items()}
+
+        function = jax.jit(lambda seed, numbers: jax.lax.map(partial(one, seed), numbers, batch_size=self.shape[1]))
+        return _shared(Fingerprinted.of(function, *self._arguments(0))).function
+
+    def _record(self, name: str, fit: Any) -> dict[str, Array]:
+        estimates = ravel_pytree(getattr(fit, "coef", getattr(fit, "params", fit)))[0].astype(float)
+        if len(estimates) != self.coefficients:
+            raise OptionError(f"{name!r} returns {len(estimates)} estimates, but truth has {self.coefficients}.")
+        status = getattr(fit, "status", jnp.where(getattr(fit, "converged", True), 0, Status.TOO_MANY_STEPS.value))
+        record = {
+            "estimates": estimates,
+            "errors": jnp.sqrt(jnp.diagonal(fit.cov)) if hasattr(fit, "cov") else estimates * jnp.nan,
+            "status": jnp.where((status == 0) & ~jnp.isfinite(estimates).all(), Status.NOT_FINITE.value, status),
+        }
+        sets = getattr(fit, "sets", None)
+        return record if sets is None else record | sets._asdict()
+
+    def packed(self) -> bytes:
+        """The program for `run_packed`, with its chunk size settled here so that every worker agrees."""
+        try:
+            return cloudpickle.dumps(replace(self, chunk=self.shape[0]))
+        except (TypeError, pickle.PicklingError) as error:
+            raise OptionError(f"The design and estimators cannot be sent to the executor: {error}") from error
+
+
+@lru_cache(maxsize=4)
+def _shared(program: Fingerprinted) -> Fingerprinted:
+    """The first program that computed the same thing, which is already compiled."""
+    return program
+
+
+def run_packed(packed: bytes, first: int) -> Records:
+    """Run a chunk in a worker, which compiles the program once."""
+    return _unpacked(packed).run(first)
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed: bytes) -> Program:
+    return cloudpickle.loads(packed)

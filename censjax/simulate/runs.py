@@ -1,0 +1,141 @@
+"""The replications of a Monte Carlo run, and their tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from censjax.core.newton import Status
+from censjax.errors import check_choice
+from censjax.results import summary as text
+from censjax.results.distributions import critical_value
+from censjax.simulate.program import Records
+
+_RESAMPLES = 100
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MonteCarlo:
+    """The results of `monte_carlo`. A `term` defaults to the first coefficient that is not the intercept."""
+
+    truth: Mapping[str, float]
+    seed: int
+    _records: Records
+
+    @property
+    def reps(self) -> int:
+        return len(next(iter(self._records.values()))["status"])
+
+    def estimates(self, term: str | None = None) -> pd.DataFrame:
+        """One row a replication and one column an estimator, with NaN where the fit failed."""
+        return self._frame("estimates", term)
+
+    def errors(self, term: str | None = None) -> pd.DataFrame:
+        """The standard errors, laid out as `estimates`."""
+        return self._frame("errors", term)
+
+    def failures(self) -> pd.DataFrame:
+        """The replication, estimator and cause of each fit that failed."""
+        rows = [
+            (replication, name, Status(record["status"][replication]).name.lower())
+            for name, record in self._records.items()
+            for replication in np.flatnonzero(record["status"])
+        ]
+        return pd.DataFrame(rows, columns=["replication", "estimator", "cause"])
+
+    def table(self, term: str | None = None, baseline: str | None = None) -> pd.DataFrame:
+        """One row an estimator, over the replications in which it converged.
+
+        `mad` is the median absolute deviation from the truth, and `gain` is the variance of `baseline` (by
+        default the last estimator) over this one's, minus 1. `coverage_95`, the median `length_95` and the
+        share `bounded_95` describe profile intervals if the estimator gives them, and Wald intervals if not.
+        A column that ends in `_mcse` is a Monte Carlo standard error, from resampling the replications.
+        """
+        baseline = baseline or list(self._records)[-1]
+        check_choice("baseline", baseline, tuple(self._records))
+        outcomes = {name: self._outcomes(name, self._place(term)) for name in self._records}
+
+        def statistics(chosen: np.ndarray) -> pd.DataFrame:
+            rows = {name: _describe({k: v[chosen] for k, v in each.items()}) for name, each in outcomes.items()}
+            frame = pd.DataFrame(rows).T
+            frame.insert(4, "gain", (frame["sd"][baseline] / frame["sd"]) ** 2 - 1)
+            return frame
+
+        table, rng = statistics(np.arange(self.reps)), np.random.default_rng(0)
+        draws = np.array([statistics(rng.integers(self.reps, size=self.reps)) for _ in range(_RESAMPLES)])
+        with np.errstate(invalid="ignore"):
+            noise = pd.DataFrame(draws.std(axis=0), table.index, table.columns).add_suffix("_mcse")
+        counts = {name: self._counts(name, each) for name, each in outcomes.items()}
+        return pd.concat([pd.DataFrame(counts).T, table, noise], axis=1)
+
+    def summary(self, term: str | None = None) -> text.Summary:
+        table, name = self.table(term), list(self.truth)[self._place(term)]
+        cells = {
+            column: table[column].map(str)
+            if f"{column}_mcse" not in table
+            else table[column].map(text.number) + " (" + table[f"{column}_mcse"].map(text.number) + ")"
+            for column in table.columns
+            if not column.endswith("_mcse")
+        }
+        causes = self.failures().groupby(["estimator", "cause"]).size().items()
+        notes = [f"{count:,} fits of {estimator} failed: {cause}." for (estimator, cause), count in causes]
+        title = f"Monte Carlo results for {name} = {self.truth[name]:g}, with their errors"
+        return text.assemble(title, [text.table(pd.DataFrame(cells).T), text.notes(notes)])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _place(self, term: str | None) -> int:
+        names = list(self.truth)
+        term = term or next((name for name in names if name != "Intercept"), names[0])
+        check_choice("term", term, tuple(names))
+        return names.index(term)
+
+    def _frame(self, field: str, term: str | None) -> pd.DataFrame:
+        place = self._place(term)
+        columns = {name: np.where(r["status"] == 0, r[field][:, place], np.nan) for name, r in self._records.items()}
+        return pd.DataFrame(columns).rename_axis("replication")
+
+    def _counts(self, name: str, outcomes: Mapping[str, np.ndarray]) -> dict[str, int]:
+        failed = self._records[name]["status"] != 0
+        without = np.any([np.isnan(values) for key, values in outcomes.items() if key.startswith("coverage")], axis=0)
+        return {"reps": self.reps, "failed": int(failed.sum()), "no_interval": int((without & ~failed).sum())}
+
+    def _outcomes(self, name: str, place: int) -> dict[str, np.ndarray]:
+        """What happened in each replication, with NaN where there is nothing to report."""
+        record, truth = self._records[name], list(self.truth.values())[place]
+        miss, errors = record["estimates"][:, place] - truth, record["errors"][:, place]
+        profiled = np.flatnonzero(record["coefficients"][0] == place if "pieces" in record else False)
+        outcomes = {"miss": miss}
+        for slot, level in enumerate(record["levels"][0] if len(profiled) else (0.9, 0.95, 0.99)):
+            label, margin = f"{100 * level:g}", critical_value(1 - level, None) * errors
+            wald = np.stack([miss - margin, miss + margin], axis=-1)[:, None]
+            pieces = record["pieces"][:, profiled[0], slot] - truth if len(profiled) else wald
+            found = np.where(np.isnan(pieces[:, pieces.shape[1] // 2]).any(axis=1), np.nan, 1.0)
+            length = np.nansum(pieces[..., 1] - pieces[..., 0], axis=1)
+            outcomes |= {
+                f"coverage_{label}": found * ((pieces[..., 0] <= 0) & (pieces[..., 1] >= 0)).any(axis=1),
+                f"length_{label}": found * length,
+                f"bounded_{label}": found * np.isfinite(length),
+            }
+            if len(profiled):
+                outcomes[f"wald_coverage_{label}"] = 1.0 * (np.abs(miss) <= margin)
+        return {key: np.where(record["status"] == 0, values, np.nan) for key, values in outcomes.items()}
+
+
+def _describe(outcomes: Mapping[str, np.ndarray]) -> dict[str, float]:
+    def present(values: np.ndarray) -> np.ndarray:
+        values = values[~np.isnan(values)]
+        return values if len(values) > 1 else np.append(values, values if len(values) else [np.nan] * 2)
+
+    miss = present(outcomes["miss"])
+    row = {
+        "mean_bias": miss.mean(),
+        "median_bias": np.median(miss),
+        "sd": miss.std(ddof=1),
+        "mad": np.median(abs(miss)),
+    }
+    for key in list(outcomes)[1:]:
+        row[key] = np.median(present(outcomes[key])) if key.startswith("length") else present(outcomes[key]).mean()
+    return row
