@@ -18,14 +18,25 @@ if TYPE_CHECKING:
     from censjax.estimators.compare import compare
     from censjax.estimators.mle import mle
     from censjax.estimators.ols import censoring_bias_test, ols
+    from censjax.estimators.own_mle import likelihood
     from censjax.estimators.sel import sel
     from censjax.estimators.sensitivity import sensitivity
     from censjax.estimators.theory import efficiency, expansion_bias
+    from censjax.inputs.files.reader import read
+    from censjax.inputs.parquet import stream
+    from censjax.report import plot
+    from censjax.report.adapters import for_maketables, for_summary_col
+    from censjax.report.tables import table
     from censjax.results.censored import MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
     from censjax.results.ols import OLSResult
     from censjax.results.result import Result, Test
     from censjax.results.sel import SELResult
+    from censjax.simulate.checkpoint import load_monte_carlo
+    from censjax.simulate.designs import Design, design
+    from censjax.simulate.engine import monte_carlo
+    from censjax.simulate.replications import replicate
+    from censjax.simulate.runs import MonteCarlo
 
 __version__ = "0.1.0"
 
@@ -35,9 +46,11 @@ __all__ = [
     "Comparison",
     "ConvergenceError",
     "DataError",
+    "Design",
     "FormulaError",
     "IdentificationError",
     "MLEResult",
+    "MonteCarlo",
     "OLSResult",
     "OptionError",
     "PrecisionError",
@@ -47,16 +60,36 @@ __all__ = [
     "censoring_bias_test",
     "compare",
     "core",
+    "design",
     "efficiency",
     "expansion_bias",
+    "for_maketables",
+    "for_summary_col",
+    "likelihood",
+    "load_monte_carlo",
     "mle",
+    "monte_carlo",
     "ols",
+    "plot",
+    "read",
+    "replicate",
     "sel",
     "sensitivity",
+    "stream",
+    "table",
 ]
 
 # JAX and pandas take a second to import, which `censjax --help` should not pay.
+_MODULES = {"core": "core", "plot": "report.plot"}
 _HOMES = {
+    "stream": "inputs.parquet",
+    "likelihood": "estimators.own_mle",
+    "Design": "simulate.designs",
+    "design": "simulate.designs",
+    "monte_carlo": "simulate.engine",
+    "MonteCarlo": "simulate.runs",
+    "load_monte_carlo": "simulate.checkpoint",
+    "replicate": "simulate.replications",
     "CensoredComparison": "results.comparison",
     "Comparison": "results.comparison",
     "MLEResult": "results.censored",
@@ -68,16 +101,20 @@ _HOMES = {
     "compare": "estimators.compare",
     "efficiency": "estimators.theory",
     "expansion_bias": "estimators.theory",
+    "for_maketables": "report.adapters",
+    "for_summary_col": "report.adapters",
     "mle": "estimators.mle",
     "ols": "estimators.ols",
+    "read": "inputs.files.reader",
     "sel": "estimators.sel",
     "sensitivity": "estimators.sensitivity",
+    "table": "report.tables",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "core":
-        return import_module("censjax.core")
+    if name in _MODULES:
+        return import_module(f"censjax.{_MODULES[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module 'censjax' has no attribute {name!r}")
     return getattr(import_module(f"censjax.{_HOMES[name]}"), name)
