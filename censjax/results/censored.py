@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from censjax.results.contrast import Contrast
 from censjax.results.fitted_law import FittedLaw
 from censjax.results.information import semiparametric_information
 from censjax.results.result import Coefficients, Result, Test
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Evidence(Protocol):
@@ -106,6 +109,18 @@ class MLEResult(Result):
     def semiparametric_information(self, max_degree: int = 5) -> pd.DataFrame:
         """The information in the censored rows as g1 is freed (section 2.5), relative to that with g1 known."""
         return semiparametric_information(self._modelled("semiparametric_information"), max_degree)
+
+    def plot_expansion_bias(self, **options: Any) -> "Axes":
+        """The naive line against that of complete cases. The options are those of `censjax.plot.expansion_bias`."""
+        from censjax.report import plot
+
+        return plot.expansion_bias(self, **options)
+
+    def plot_law(self, **options: Any) -> "Axes":
+        """The fitted law against the seen regressor. The options are those of `censjax.plot.fitted_law`."""
+        from censjax.report import plot
+
+        return plot.fitted_law(self, **options)
 
     def _modelled(self, purpose: str) -> FittedLaw:
         if self.dist == "free":

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -9,6 +10,9 @@ from censjax.errors import check_choice
 from censjax.results import summary as text
 from censjax.results.censored import describe
 from censjax.results.result import Result, Test
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _FITS_PER_PANEL = 5
 
@@ -63,8 +67,19 @@ class Comparison:
         sections = [text.facts(self._facts), headline, describe(self.tests), *self._panels(), *self._sections()]
         return text.assemble(self.title, [*sections, text.notes(self.notes)])
 
+    def plot(self, term: str | None = None, **options: Any) -> "Axes":
+        """Each fit's estimate and interval. The options are those of `censjax.plot.estimators`."""
+        from censjax.report import plot
+
+        return plot.estimators(self, term, **options)
+
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        from censjax.report.notebook import comparison_html
+
+        return comparison_html(self)
 
     def _sections(self) -> list[str]:
         """Text for the summary, to follow the coefficients."""
@@ -76,11 +91,16 @@ class Comparison:
 
     def _panels(self) -> list[str]:
         """All coefficients with their errors beneath them, cut to the width of a page."""
-        estimates, errors = self.params.map(text.number), "(" + self.bse.map(text.number) + ")"
-        lines = [line for t in estimates.index for line in (estimates.loc[t], errors.loc[t].rename(""))]
-        cells = pd.DataFrame(lines)
+        cells = over_errors(self.params, self.bse)
         firsts = range(0, len(self._fits), _FITS_PER_PANEL)
         return [text.table(cells.iloc[:, first : first + _FITS_PER_PANEL]) for first in firsts]
+
+
+def over_errors(estimates: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """Cells of text: each row of estimates, and then its errors in brackets. A term that a fit lacks is blank."""
+    above = estimates.map(text.number).mask(estimates.isna(), "")
+    below = errors.map(lambda error: f"({text.number(error)})").mask(estimates.isna(), "")
+    return pd.DataFrame([line for term in above.index for line in (above.loc[term], below.loc[term].rename(""))])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,12 @@ from censjax.inputs.survey import Survey
 from censjax.results import summary as text
 from censjax.results.distributions import as_chi_square, critical_value, joint_pvalue, two_sided
 from censjax.results.hypotheses import Hypothesis, read_hypothesis
+from censjax.results.resampling import bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
+from censjax.results.table_protocols import Tabulated
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Coefficients:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result:
+class Result(Tabulated):
     """A fitted model. Every pandas object that it hands out is a fresh copy.
 
     Attributes:
@@ -81,6 +87,10 @@ class Result:
     _coefficients: Coefficients
     _survey: Survey
     _surface: Surface
+    # (k, n) each row's effect on the estimates, unless the surface's likelihood gives it.
+    _influence: np.ndarray | None = None
+    # Whether a first step keeps the estimates from being refitted under new weights.
+    _linearised: bool = False
 
     @property
     def params(self) -> pd.Series:
@@ -184,16 +194,69 @@ class Result:
         critical = optimize.brentq(lambda ratio: self._judge(ratio, slopes, calibrate)[1] - alpha, 0, high)
         return pd.DataFrame(self._surface.region(pair, critical, points), columns=[first, second])
 
-    def summary(self, alpha: float = 0.05) -> text.Summary:
-        """The estimates, how they were obtained and an account of every row."""
+    def influence(self) -> pd.DataFrame:
+        """Each fitted row's first-order effect on the estimates. Dropping it changes them by about minus this."""
+        index = self._survey.labels[self._survey.kept]
+        return pd.DataFrame(self._row_influence().T.copy(), index=index, columns=list(self._coefficients.names))
+
+    def bootstrap(self, reps: int = 999, seed: int = 0) -> pd.DataFrame:
+        """The estimates refitted under random weights, which are drawn by cluster and stratum if there are any.
+
+        A refit that does not converge is a row of NaN.
+        """
+        surface = None if self._linearised else self._surface
+        draws = bootstrap_draws(surface, self._coefficients, self._row_influence(), self._survey, reps, seed)
+        return pd.DataFrame(draws, columns=list(self._coefficients.names))
+
+    def plot_profile(self, term: str, **options: Any) -> "Axes":
+        """The likelihood ratio against the Wald parabola. The options are those of `censjax.plot.profile`."""
+        from censjax.report import plot
+
+        return plot.profile(self, term, **options)
+
+    def plot_regions(self, first: str, second: str, **options: Any) -> "Axes":
+        """Joint confidence regions at several levels. The options are those of `censjax.plot.regions`."""
+        from censjax.report import plot
+
+        return plot.regions(self, first, second, **options)
+
+    def plot_surface(self, first: str, second: str, **options: Any) -> "Axes":
+        """Contours of the objective. The options are those of `censjax.plot.surface`."""
+        from censjax.report import plot
+
+        return plot.surface(self, first, second, **options)
+
+    def table_facts(self) -> dict[str, str]:
+        """The lines that a table of fits shows beneath the coefficients.
+
+        The censored share is of the usable rows, which complete cases leave out too. The missing
+        share is of all rows, whether they were then modelled or dropped.
+        """
+        kinds = {**self.rows.used, **self.rows.dropped}
+        censored = {kind: count for kind, count in kinds.items() if kind.startswith("censored at")}
+        missing = sum(count for kind, count in kinds.items() if kind.endswith((" is missing", ", modelled")))
+        facts = {
+            "Observations": f"{self.nobs:,}",
+            "Share censored": f"{sum(censored.values()) / sum((censored | dict(self.rows.used)).values()):.3f}",
+            "Share missing": f"{missing / self.rows.total:.3f}",
+            "Standard errors": self._kind_of_errors(),
+        }
+        return facts if self.converged else facts | {"Converged": "NO"}
+
+    def facts(self) -> dict[str, str]:
+        """How the estimates were obtained, as the head of the summary states it."""
         facts = {"Outcome": self.outcome, **self._facts(), "Standard errors": self._survey.description}
         if self._survey.weight_name:
             facts["Weights"] = self._survey.weight_name
         if not self.converged:
             facts["Converged"] = "NO: these numbers are not estimates"
+        return facts
+
+    def summary(self, alpha: float = 0.05) -> text.Summary:
+        """The estimates, how they were obtained and an account of every row."""
         main = self._table(self._coefficients, alpha)
         sections = [
-            text.facts(facts),
+            text.facts(self.facts()),
             main,
             *self._sections(alpha),
             text.rows(self.rows),
@@ -203,6 +266,18 @@ class Result:
 
     def __repr__(self) -> str:
         return text.assemble(self.title, [self._table(self._coefficients, 0.05)])
+
+    def _repr_html_(self) -> str:
+        from censjax.report.notebook import result_html
+
+        return result_html(self)
+
+    def _kind_of_errors(self) -> str:
+        """A few words with none of the user's own, which other packages would not escape."""
+        design = {" clusters of ": "clustered", " strata of ": "stratified"}
+        kinds = [kind for words, kind in design.items() if words in self._survey.description]
+        kinds = kinds or ["robust" if self.cov_type == "robust" else "Hessian"]
+        return ", ".join([*kinds, "weighted"] if self._survey.weight_name else kinds)
 
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""
@@ -224,6 +299,11 @@ class Result:
             reported = slopes @ self._coefficients.covariance @ slopes.T / np.outer(scale, scale)
             ratio = as_chi_square(ratio, np.linalg.eigvals(np.linalg.solve(implied, reported)).real)
         return ratio, joint_pvalue(ratio, len(slopes), self.df_inference if calibrate else None)
+
+    def _row_influence(self) -> np.ndarray:
+        if self._influence is not None:
+            return self._influence
+        return likelihood_influence(self._surface, len(self._survey.weights))
 
     def _series(self, values: np.ndarray) -> pd.Series:
         return pd.Series(values.copy(), index=list(self._coefficients.names))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,6 +18,9 @@ from censjax.results import summary as text
 from censjax.results.partial_effects import average_partial_effects
 from censjax.results.result import Result, Test
 from censjax.results.sel_state import SELState
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -77,6 +81,12 @@ class SELResult(Result):
         """Each coefficient's asymptotic variance in the `validation` and the `full` sample, and the `gain`."""
         with jax.enable_x64(True):
             return diagnostics.efficiency_bounds(self._state, self._coefficients.names)
+
+    def plot_overlap(self, **options: Any) -> "Axes":
+        """The chance of response, by whether a row is complete. The options are those of `censjax.plot.overlap`."""
+        from censjax.report import plot
+
+        return plot.overlap(self, **options)
 
     def _facts(self) -> Mapping[str, str]:
         sizes, solved = self.neighbourhood_sizes(), self._surface.best.derivatives.memory.solved

@@ -1,0 +1,56 @@
+"""Hands fits to maketables and to statsmodels' `summary_col`, with their names safe for the output."""
+
+import html
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from censjax.errors import check_choice
+from censjax.report.escape import for_latex, for_statsmodels_latex
+from censjax.report.fits import Fits, named_fits
+from censjax.results.result import Result
+from censjax.results.table_protocols import Tabulated
+
+
+class _Column(Tabulated):
+    """It has no `params`, which would make maketables take it for a statsmodels fit and ignore its protocol."""
+
+    def __init__(self, fit: Result, escape: Callable[[str], str]) -> None:
+        self._fit, self._escape = fit, escape
+        self.outcome, self.llf, self.converged = escape(fit.outcome), fit.llf, fit.converged
+
+    @property
+    def nobs(self) -> int:
+        return self._fit.nobs
+
+    def tidy(self) -> pd.DataFrame:
+        return self._fit.tidy().rename(index=self._escape)
+
+    def table_facts(self) -> dict[str, str]:
+        return self._fit.table_facts()
+
+
+class _StatsmodelsColumn(_Column):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_fit"), name)
+
+
+def for_maketables(fits: Fits, latex: bool = False) -> list[Tabulated]:
+    """The models for `maketables.ETable`, which then shows the censored and missing shares and the kind of error.
+
+    Args:
+        latex: escape the names for LaTeX, which is the one output that maketables does not escape.
+    """
+    return [_Column(fit, for_latex if latex else str) for fit in named_fits(fits).values()]
+
+
+def for_summary_col(fits: Fits, output: str = "text") -> list[Tabulated]:
+    """The results for `summary_col`, which escapes no HTML and only some LaTeX.
+
+    Args:
+        output: the one that will be asked of the table: "text", "latex" or "html".
+    """
+    escapes: dict[str, Callable[[str], str]] = {"text": str, "latex": for_statsmodels_latex, "html": html.escape}
+    check_choice("output", output, tuple(escapes))
+    return [_StatsmodelsColumn(fit, escapes[output]) for fit in named_fits(fits).values()]

@@ -1,0 +1,94 @@
+"""Renders a fit, a comparison or a frame of numbers in each of the command line's formats."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from censjax import __version__
+from censjax.report.escape import for_latex, for_spreadsheet
+from censjax.report.fits import named_fits
+from censjax.report.tables import latex_tabular, table
+from censjax.results import summary as text
+from censjax.results.comparison import Comparison
+from censjax.results.result import Result
+
+# A frame with more columns is turned on its side, to fit a page.
+_WIDEST = 8
+
+
+def render(outcome: Result | Comparison | pd.DataFrame, style: str) -> str:
+    """`style` is "text", "json", "csv" or "latex"."""
+    if isinstance(outcome, pd.DataFrame):
+        return _frame(outcome, style)
+    if style == "text":
+        return f"{outcome.summary()}\n"
+    if style == "latex":
+        return table(outcome).to_latex()
+    if style == "json":
+        return _json({"censjax": __version__} | (_fit(outcome) if isinstance(outcome, Result) else _all(outcome)))
+    rows = {
+        name: fit.tidy().assign(nobs=fit.nobs, converged=fit.converged) for name, fit in named_fits(outcome).items()
+    }
+    stacked = pd.concat(rows, names=["estimator"])
+    return _frame(stacked.droplevel(0) if isinstance(outcome, Result) else stacked, "csv")
+
+
+def _frame(frame: pd.DataFrame, style: str) -> str:
+    if style == "json":
+        return _json(frame.reset_index().to_dict("records"))
+    if style == "csv":
+        safe = frame.reset_index().map(for_spreadsheet).rename(columns=for_spreadsheet)
+        return safe.to_csv(index=False, lineterminator="\n")
+    cells = frame.map(lambda cell: text.number(cell) if isinstance(cell, float) else str(cell)).mask(frame.isna(), "")
+    if len(cells.columns) > _WIDEST and cells.index.nlevels == 1:
+        cells = cells.T
+    if style == "text":
+        return cells.to_string() + "\n"
+    header = [*(name or "" for name in cells.index.names), *cells.columns]
+    rows = [[for_latex(str(cell)) for cell in row] for row in (header, *cells.reset_index().to_numpy())]
+    return latex_tabular([rows[:1], rows[1:]], labels=cells.index.nlevels)
+
+
+def _fit(fit: Result) -> dict[str, Any]:
+    return {
+        "title": fit.title,
+        "outcome": fit.outcome,
+        "coefficients": fit.tidy().reset_index().to_dict("records"),
+        "covariance": fit.cov_params().to_numpy().tolist(),
+        "nobs": fit.nobs,
+        "llf": fit.llf,
+        "converged": fit.converged,
+        "df_inference": fit.df_inference,
+        "facts": fit.facts(),
+        "rows": {"used": dict(fit.rows.used), "dropped": dict(fit.rows.dropped)},
+        "notes": fit.notes,
+    }
+
+
+def _all(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "title": comparison.title,
+        "term": comparison.term,
+        "baseline": comparison.baseline,
+        "fits": {name: _fit(fit) for name, fit in comparison.fits.items()},
+        "tests": [asdict(test) for test in comparison.tests],
+        "notes": comparison.notes,
+    }
+
+
+def _json(content: Any) -> str:
+    return json.dumps(_finite(content), indent=2, allow_nan=False) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity: the first becomes null, and the second text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
