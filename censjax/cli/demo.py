@@ -1,8 +1,4 @@
-"""The `censjax` command."""
-
-import argparse
-import sys
-from collections.abc import Sequence
+"""`censjax demo`."""
 
 import censjax
 
@@ -28,16 +24,3 @@ def demo() -> None:
     formula = "lwage ~ educ + exper + expersq + black + smsa + south + [IQ ~ KWW]"
     print(f"   censjax.sel({formula!r}, card)\n", flush=True)
     print(censjax.sel(formula, wooldridge.data("card")).summary())
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="censjax", description=censjax.__doc__)
-    parser.add_argument("--version", action="version", version=censjax.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="fit both estimators to public data").set_defaults(run=demo)
-    try:
-        parser.parse_args(arguments).run()
-    except censjax.CensjaxError as error:
-        print(f"censjax: {error}", file=sys.stderr)
-        return 1
-    return 0

@@ -1,0 +1,34 @@
+"""Finds the columns of a file that a model reads, so that no others are loaded."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from censjax.inputs.expressions import caller_scope
+from censjax.inputs.files.selection import table_of_names
+from censjax.inputs.formula import expressions, parse_formula, parse_right_side
+
+_TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
+_NAMES = ("weights", "cluster", "strata", "substitute", "known_mean")
+
+
+def has_marker(formula: str) -> bool:
+    parsed = parse_formula(formula)
+    return any(f.calls("cens") or f.calls("interval") for f in expressions([parsed.outcome, *parsed.regressors]))
+
+
+def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -> list[str]:
+    """The columns that a formula and its options use, given the names of all the file's columns."""
+    parsed, table, scope = parse_formula(formula), table_of_names(names), caller_scope()
+    terms = [parsed.outcome, *parsed.regressors, *parsed.instruments]
+    terms += [term for option in _TERMS if option in options for term in parse_right_side(options[option], option)]
+    needed = []
+    for factor in expressions(terms):
+        needed += [factor.column] if factor.column else factor.columns(table, scope)
+        # A column may also be named in quotes, as in lower="limit".
+        constants = (node.value for node in ast.walk(factor.tree) if isinstance(node, ast.Constant))
+        needed += [value for value in constants if isinstance(value, str) and value in table]
+    for value in (options.get(option) for option in _NAMES):
+        needed += [value] if isinstance(value, str) else []
+    codes = options.get("missing_codes")
+    return [*needed, *options.get("auxiliary", ()), *(codes if isinstance(codes, Mapping) else ())]
