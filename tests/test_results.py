@@ -8,6 +8,7 @@ from samples import censored_frame
 from scipy import stats
 
 import censjax as cj
+from censjax.estimators import progress
 from censjax.results.distributions import as_chi_square
 
 FRAME = censored_frame(lower=0).assign(psu=np.arange(1500) % 30)
@@ -83,3 +84,12 @@ def test_weighted_chi_square_matches_simulation():
 def test_bad_hypotheses(fit, hypothesis, message):
     with pytest.raises(cj.OptionError, match=message):
         fit.wald_test(hypothesis)
+
+
+def test_a_long_fit_shows_progress_at_a_terminal_only(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    cj.mle(FORMULA, FRAME, dist="normal")
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    cj.mle(FORMULA, FRAME, dist="normal")
+    assert "Fitting:" in capsys.readouterr().err

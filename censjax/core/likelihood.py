@@ -5,19 +5,25 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 from censjax.core.arrays import Array, on_accelerator
 from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, block_scores, block_values, unpack
+from censjax.core.devices import AXIS, in_order, mesh
 from censjax.core.newton import Derivatives
+from censjax.core.stacked import StackedLikelihood
+from censjax.errors import OptionError
+
+T = TypeVar("T")
 
 _CPU_BLOCK_ROWS = 4096
 _ACCELERATOR_BLOCK_ROWS = 2**20
-_BLOCKS_PER_TASK = 8
+_BLOCKS_PER_TASK = 4
 
 
 def block_rows(rows: int) -> int:
@@ -27,20 +33,48 @@ def block_rows(rows: int) -> int:
     return min(_ACCELERATOR_BLOCK_ROWS, max(_CPU_BLOCK_ROWS, 1 << (rows - 1).bit_length()))
 
 
+class Source(Protocol):
+    """A sample that this process cannot hold whole, because it is streamed or other hosts have the rest."""
+
+    def __iter__(self) -> Iterator[Sequence["Rows"]]:
+        """This host's parts in turn, each with its rows by kind."""
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Add up a quantity over the hosts."""
+
+
 @dataclass(frozen=True)
 class Rows:
-    """Rows of one kind, in blocks of NumPy arrays, with each block's positions in the sample."""
+    """Rows of one kind, in blocks of NumPy arrays, with each block's positions in the sample.
+
+    Attributes:
+        sharded: whether passes split the blocks over this host's devices.
+        source: if given, the blocks are only a subsample, and the rows are item `kind` of each of its parts.
+    """
 
     blocks: Sequence[Block]
     positions: Sequence[np.ndarray]
+    sharded: bool = False
+    source: Source | None = None
+    kind: int = 0
 
     @cached_property
-    def on_device(self) -> Sequence[Block]:
-        return jax.device_put(self.blocks) if on_accelerator() else self.blocks
+    def stacked(self) -> tuple[Block, Array]:
+        """The blocks and their positions along a first axis. This is the one copy that goes to the devices."""
+        spare = -len(self.blocks) % (jax.local_device_count() if self.sharded else 1)
+        blank = self.blocks[0]._replace(weights=0 * self.blocks[0].weights)
+        pairs = [*zip(self.blocks, self.positions, strict=True), *[(blank, self.positions[0])] * spare]
+        place = NamedSharding(mesh("local"), PartitionSpec(AXIS)) if self.sharded else None
+        return jax.tree.map(lambda *parts: jax.device_put(np.stack(parts), place), *pairs)
+
+    def nearest_copy(self, block: int) -> Block:
+        if on_accelerator() and not self.sharded:
+            return jax.tree.map(lambda array: array[block], self.stacked[0])
+        return self.blocks[block]
 
     def __getstate__(self) -> dict[str, Any]:
         # Device arrays would lose their 64 bits if unpickled in 32-bit mode.
-        return {"blocks": self.blocks, "positions": self.positions}
+        return {name: value for name, value in vars(self).items() if name != "stacked"}
 
 
 class Group(NamedTuple):
@@ -59,17 +93,23 @@ class Likelihood:
     groups: tuple[Group, ...]
 
     def __call__(self, params: np.ndarray, memory: None = None) -> Derivatives:
-        def total(group: Group, blocks: Sequence[Block]) -> np.ndarray:
-            parts = [block_derivatives(group.row, self.layout, params, block) for block in blocks]
-            return group.factor * np.sum([np.asarray(part) for part in parts], axis=0)
-
-        return Derivatives(*unpack(sum(self._each_run(total)), self.layout))
+        own = np.sum([part._packed(params) for part in self.parts()], axis=0)
+        return Derivatives(*unpack(self.total(own), self.layout))
 
     def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
-        for group in self.groups:
-            for block, positions in zip(group.rows.on_device, group.rows.positions, strict=True):
-                yield np.asarray(block_scores(group.row, self.layout, params, block)), positions
+
+        def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
+            scores = block_scores(group.row, self.layout, params, group.rows.nearest_copy(place))
+            return np.asarray(scores), group.rows.positions[place]
+
+        return self.each_block(of_block)
+
+    def each_block(self, work: Callable[[Group, int], T]) -> Iterator[T]:
+        """Apply `work` to every block of this host, given as a group and a place in it. Results come in order."""
+        for part in self.parts():
+            tasks = [(group, place) for group in part.groups for place in range(len(group.rows.blocks))]
+            yield from _in_threads(work, tasks)
 
     def thinned(self, blocks: int) -> "Likelihood":
         """Estimate this likelihood from at most so many blocks of each group."""
@@ -84,25 +124,57 @@ class Likelihood:
     def block_count(self) -> int:
         return sum(len(group.rows.blocks) for group in self.groups)
 
-    def _each_run(self, work: Callable[[Group, Sequence[Block]], np.ndarray]) -> list[np.ndarray]:
-        """Apply `work` to runs of blocks. The runs, and so the rounding, do not depend on the cores."""
-        runs = [
-            (group, group.rows.on_device[first : first + _BLOCKS_PER_TASK])
-            for group in self.groups
-            for first in range(0, len(group.rows.blocks), _BLOCKS_PER_TASK)
-        ]
-        if self.block_count <= _BLOCKS_PER_TASK or on_accelerator():
-            return [work(*run) for run in runs]
-        device = jax.config.jax_default_device
+    @property
+    def source(self) -> Source | None:
+        return self.groups[0].rows.source
 
-        def in_thread(run: tuple[Group, Sequence[Block]]) -> np.ndarray:
-            # JAX's settings are local to a thread.
-            with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
-                return work(*run)
+    def parts(self) -> Iterator["Likelihood"]:
+        """Likelihoods that are held in memory, and add up to this host's share."""
+        if self.source is None:
+            yield self
+            return
+        for kinds in self.source:
+            yield Likelihood(self.layout, tuple(Group(g.row, kinds[g.rows.kind], g.factor) for g in self.groups))
 
-        # XLA gives a cache-sized block one core, so the blocks themselves are spread over the cores.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            return list(pool.map(in_thread, runs))
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Add up this host's share of a quantity and the other hosts'."""
+        return values if self.source is None else self.source.total(values)
+
+    def require_whole(self, purpose: str) -> None:
+        if self.source is not None:
+            raise OptionError(f"{purpose} needs the whole sample in memory, but it is streamed or spread over hosts.")
+
+    def _packed(self, params: np.ndarray) -> np.ndarray:
+        if self.block_count and (on_accelerator() or self.groups[0].rows.sharded):
+            return np.asarray(StackedLikelihood.of(self).packed(params))
+
+        def of_block(group: Group, place: int) -> np.ndarray:
+            return group.factor * np.asarray(
+                block_derivatives(group.row, self.layout, params, group.rows.blocks[place])
+            )
+
+        return sum(self.each_block(of_block), np.zeros(1 + len(params) + len(params) ** 2))
+
+
+def _in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
+    """XLA gives a cache-sized block one core, so the blocks themselves are spread over the cores.
+
+    That also lets the row functions of a first fit compile side by side.
+    """
+    if len(tasks) < 2 or on_accelerator():
+        yield from (work(*task) for task in tasks)
+        return
+    device, workers = jax.config.jax_default_device, min(os.cpu_count() or 1, 16)
+
+    def run(first: int) -> list[T]:
+        # JAX's settings are local to a thread.
+        with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
+            return [work(*task) for task in tasks[first : first + length]]
+
+    length = int(np.clip(len(tasks) // (2 * workers), 1, _BLOCKS_PER_TASK))
+    with ThreadPoolExecutor(workers) as pool:
+        for results in in_order((pool.submit(run, first) for first in range(0, len(tasks), length)), 2 * workers):
+            yield from results
 
 
 def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Block) -> Any:
@@ -117,11 +189,12 @@ def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Blo
 
 
 def masked_derivatives(
-    layout: Layout, groups: Sequence[tuple[RowFunction, Array]], params: Array, sample: Block
+    layout: Layout, groups: Sequence[tuple[RowFunction, Array]], params: Array, sample: Block, size: int | None = None
 ) -> Derivatives:
     """The traceable sum, in which every group gets all rows and a mask (n,) picks its own."""
     rows = len(sample.weights)
-    count = -(-rows // block_rows(rows))
+    count = -(-rows // (size or block_rows(rows)))
+    shared, sample = sample.shared, sample._replace(shared=None)
 
     def cut(array: Array) -> Array:
         # Padding repeats the last row, so it is as finite as the data are.
@@ -131,7 +204,7 @@ def masked_derivatives(
     def total(piece: tuple[Block, list[Array]]) -> Array:
         block, masks = piece
         return sum(
-            block_derivatives(row, layout, params, block._replace(weights=block.weights * mask))
+            block_derivatives(row, layout, params, block._replace(weights=block.weights * mask, shared=shared))
             for (row, _), mask in zip(groups, masks, strict=True)
         )
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, in_any_lane, namespace, on_accelerator, require_x64
+from censjax.core.devices import scan_in_shards
 from censjax.core.kernels import REACH, kernel_between
 from censjax.errors import DataError, check_choice
 
@@ -53,6 +54,7 @@ class Neighbourhoods:
         runs: (2, M / A) the first tile of each block of anchors, and the one after its last.
         reversible: whether sweeps use loops of a fixed length, which reverse-mode autodiff needs.
         sample_size: n, or None if the shapes are padded to serve many sizes.
+        devices: "local" or "all" to share the blocks of anchors among those devices, each of which has every row.
     """
 
     rows: _Rows
@@ -65,6 +67,7 @@ class Neighbourhoods:
     tile: tuple[int, int] = field(metadata={"static": True})
     reversible: bool = field(metadata={"static": True})
     sample_size: int | None = field(metadata={"static": True})
+    devices: str | None = field(default=None, metadata={"static": True})
 
     def arrange(self, values: Array) -> Array:
         """Put an array (..., n) in the sorted order of the rows."""
@@ -91,7 +94,7 @@ class Neighbourhoods:
         blocks, tiles = self.runs.shape[1], len(self.order) // width
         first, last = self.runs
         # One block of anchors needs every tile, and a loop of a fixed length stays cheap under vmap.
-        skips = blocks > 1
+        skips = blocks > 1 or self.devices is not None
         if active is not None:
             last = jnp.where(active.reshape(blocks, height).any(axis=1), last, first)
 
@@ -110,9 +113,11 @@ class Neighbourhoods:
 
         def on_block(totals: Any, block: Array) -> tuple[Any, Any]:
             inputs = cut(anchor_inputs, block, height)
+            # Sharding pads the blocks, and a block past the last has no tiles.
+            stop = jnp.where(block < blocks, last[block], 0)
 
             def if_needed(tile: Array) -> tuple[Any, Any]:
-                needed = (first[block] <= tile) & (tile < last[block])
+                needed = (first[block] <= tile) & (tile < stop)
                 return jax.lax.cond(in_any_lane(needed), lambda: on_tile(inputs, tile), lambda: nothing)
 
             def add_tile(tile: Array, sums: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -122,7 +127,7 @@ class Neighbourhoods:
                 )
                 return jax.tree.map(jnp.add, sums[0], for_anchors), jax.tree.map(add_at(tile), sums[1], for_rows)
 
-            begin, end = (0, tiles) if self.reversible or not skips else (first[block], last[block])
+            begin, end = (0, tiles) if self.reversible or not skips else (first[block], stop)
             return jax.lax.fori_loop(begin, end, add_tile, (nothing[0], totals))[::-1]
 
         def add_at(tile: Array) -> Callable[[Array, Array], Array]:
@@ -132,7 +137,13 @@ class Neighbourhoods:
 
         empty_rows = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], len(self.order))), nothing[1])
         body = jax.checkpoint(on_block) if self.reversible else on_block
-        totals, by_block = jax.lax.scan(body, empty_rows, jnp.arange(blocks))
+
+        def on_blocks(chosen: Array) -> tuple[Any, Any]:
+            return jax.lax.scan(body, empty_rows, chosen)
+
+        totals, by_block = (
+            on_blocks(jnp.arange(blocks)) if self.devices is None else scan_in_shards(on_blocks, blocks, self.devices)
+        )
         anchor_sums = jax.tree.map(lambda s: jnp.moveaxis(s, 0, -2).reshape(*s.shape[1:-1], blocks * height), by_block)
         return anchor_sums, totals
 

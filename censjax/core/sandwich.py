@@ -1,6 +1,6 @@
 """Sandwich covariances, for independent rows and for clusters within strata."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -20,23 +20,26 @@ class Clusters(NamedTuple):
     strata: Array
 
 
-def meat(scores: Iterable[tuple[Array, Array]], clusters: Clusters | None) -> Array:
+def meat(
+    scores: Iterable[tuple[Array, Array]], clusters: Clusters | None, total: Callable[[Array], Array] = lambda own: own
+) -> Array:
     """Estimate the variance (p, p) of a sum of scores.
 
     Args:
         scores: blocks of weighted scores (p, B), each with its rows' positions (B,) in the sample.
         clusters: if given, cluster totals are centred in their stratum and scaled by n_h / (n_h - 1).
             A stratum with one cluster is centred at the grand mean.
+        total: adds up a sum over the hosts, if the scores are only one host's.
     """
     if clusters is None:
-        return sum(block @ block.T for block, _ in scores)
+        return total(sum(block @ block.T for block, _ in scores))
 
     count, totals = len(clusters.strata), None
     for block, positions in scores:
         xp = namespace(block, clusters)
         totals = xp.zeros((len(block), count)) if totals is None else totals
         totals = add_at(totals, clusters.ids[positions], block)
-    assert totals is not None
+    totals = total(totals)
 
     peers = add_at(xp.zeros((1, count)), clusters.strata, xp.ones((1, count)))[0, clusters.strata]
     stratum_means = add_at(xp.zeros_like(totals), clusters.strata, totals)[:, clusters.strata] / peers

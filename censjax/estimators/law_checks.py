@@ -1,16 +1,15 @@
 """Tests of a fitted law: against complete cases, against departures from it, and for independent censoring."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
 
 import numpy as np
 
 from censjax.core.arrays import to_numpy
-from censjax.core.assembler import Block, Index, Layout, RowFunction, block_values
+from censjax.core.assembler import Block, Index, Layout, RowFunction, block_scores, block_values
 from censjax.core.departures import Departures
-from censjax.core.likelihood import Likelihood
+from censjax.core.likelihood import Group, Likelihood
 from censjax.core.normal_search import FLAT, NEVER_CENSORED
-from censjax.core.sandwich import bread, meat
+from censjax.core.sandwich import bread
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LawFit, search
 from censjax.results.contrast import Contrast, zero_mean_test
@@ -30,10 +29,16 @@ _CHECKS = {
 def against_complete_cases(name: str, fit: LawFit, free: LawFit) -> Contrast:
     survey = fit.sample.data.survey
     ours, theirs = (f.outcome_map[1] @ f.inverse for f in (fit, free))
-    # Both likelihoods begin with the same blocks of seen rows.
-    pairs = zip_longest(*(f.likelihood.scores(f.solution.params) for f in (fit, free)))
-    gaps = ((ours @ scores - (theirs @ seen[0] if seen else 0.0), positions) for (scores, positions), seen in pairs)
-    return Contrast(name, fit.coefficients, free.coefficients, meat(gaps, survey.clusters), survey.df)
+
+    def gap(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
+        block = group.rows.nearest_copy(place)
+        effect = ours @ np.asarray(block_scores(group.row, fit.layout, fit.solution.params, block))
+        if group.row is fit.likelihood.groups[0].row:
+            scores = block_scores(free.likelihood.groups[0].row, free.layout, free.solution.params, block)
+            effect -= theirs @ np.asarray(scores)
+        return effect, group.rows.positions[place]
+
+    return Contrast(name, fit.coefficients, free.coefficients, fit.meat(fit.likelihood.each_block(gap)), survey.df)
 
 
 def normality_checks(fit: LawFit) -> tuple[Test, ...]:
@@ -41,15 +46,20 @@ def normality_checks(fit: LawFit) -> tuple[Test, ...]:
     survey, size, count = fit.sample.data.survey, fit.layout.size, sum(_CHECKS.values())
     total, gram = np.zeros(count), np.zeros((size + count, size))
 
+    def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        block = group.rows.blocks[place]
+        scores = np.asarray(block_scores(group.row, fit.layout, fit.solution.params, block))
+        both = np.concatenate([scores, _moments(fit, group.row, block) * block.weights])
+        return both, both @ (scores / np.where(block.weights > 0, block.weights, 1.0)).T, group.rows.positions[place]
+
     def stacked() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        blocks = ((group.row, block) for group in fit.likelihood.groups for block in group.rows.blocks)
-        for (scores, positions), (row, block) in zip(fit.likelihood.scores(fit.solution.params), blocks, strict=True):
-            both = np.concatenate([scores, _moments(fit, row, block) * block.weights])
+        for both, products, positions in fit.likelihood.each_block(of_block):
             total[:] += both[size:].sum(axis=1)
-            gram[:] += both @ (scores / np.where(block.weights > 0, block.weights, 1.0)).T
+            gram[:] += products
             yield both, positions
 
-    spread = meat(stacked(), survey.clusters)
+    spread = fit.meat(stacked())
+    total, gram = fit.likelihood.total(total), fit.likelihood.total(gram)
     # Estimating the parameters removes the part of each moment that their scores explain.
     unexplained = np.c_[-gram[size:] @ bread(-gram[:size], FLAT), np.eye(count)]
     left, whole = unexplained @ spread @ unexplained.T, spread[size:, size:]
@@ -89,7 +99,7 @@ def independent_censoring_test(fit: LawFit) -> Test:
     Under the null the slopes of a censoring equation are not identified, and their ratio has no known law. A
     constant probability is one parameter at its boundary, whose ratio is 0 or χ²(1) with equal chances.
     """
-    survey, rows = fit.sample.data.survey, len(fit.sample.data.side)
+    survey, rows = fit.sample.data.survey, fit.sample.size.rows
     layout = Layout((*(index for index in fit.layout.indices if index.name != "eta"), Index("eta")))
     likelihood, parts = Likelihood(layout, fit.likelihood.groups), fit.layout.split(fit.solution.params)
     null, *others = (search(likelihood, layout.join(parts | {"eta": eta}), rows) for eta in (NEVER_CENSORED, 1.0, 2.5))

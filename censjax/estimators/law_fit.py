@@ -1,10 +1,13 @@
 """Maximises the likelihood of a prepared sample under a law for its regressor, with the Python driver."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 
+from censjax.core.arrays import on_accelerator, to_numpy
 from censjax.core.assembler import Layout, RowFunction
 from censjax.core.likelihood import Group, Likelihood
 from censjax.core.newton import Solution
@@ -24,10 +27,12 @@ from censjax.core.normal_search import (
     without_independent_censoring,
 )
 from censjax.core.sandwich import bread, flat_directions, meat
+from censjax.core.stacked import StackedLikelihood
 from censjax.inputs.censored_sample import CensoredSample
 from censjax.results.result import Coefficients
 
 _PILOT_BLOCKS = 6
+_climb_on_device = jax.jit(climb, static_argnames="layout")
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,11 @@ class LawFit:
         survey = self.sample.data.survey
         if survey.cov_type == "hessian":
             return self.inverse
-        return self.inverse @ meat(self.likelihood.scores(self.solution.params), survey.clusters) @ self.inverse
+        return self.inverse @ self.meat(self.likelihood.scores(self.solution.params)) @ self.inverse
+
+    def meat(self, scores: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The variance of a sum over the sample's rows, given this host's blocks of terms."""
+        return meat(scores, self.sample.data.survey.clusters, self.likelihood.total)
 
     @property
     def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
@@ -75,9 +84,8 @@ class LawFit:
     @property
     def loglik(self) -> float:
         """In the data's units. Under the free law it is that of y given x, over the seen rows."""
-        data = self.sample.data
-        seen = data.survey.weights @ (data.side == 0)
-        counts = (len(data.side), seen) if "theta" in self.layout.slices else (seen, 0.0)
+        rows, seen, _ = self.sample.size
+        counts = (rows, seen) if "theta" in self.layout.slices else (seen, 0.0)
         return float(self.solution.derivatives.value + self.sample.scaling.log_jacobian(*counts))
 
 
@@ -97,7 +105,7 @@ def fit_regressor(sample: CensoredSample) -> LawFit:
 
 def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) -> LawFit:
     """Climb from `start`. A mixed model ends at the boundary if that is where its maximum lies."""
-    layout, rows = likelihood.layout, len(sample.data.side)
+    layout, rows = likelihood.layout, sample.size.rows
     fit = LawFit(sample, likelihood, search(likelihood, start, rows))
     if "eta" not in layout.slices or _well_inside(fit):
         return fit
@@ -109,12 +117,14 @@ def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) 
 def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
     """Climb from `start`, taking the early steps on a subsample if the sample is large."""
     layout = likelihood.layout
-    if likelihood.block_count > 4 * _PILOT_BLOCKS:
+    if likelihood.source or likelihood.block_count > 4 * _PILOT_BLOCKS:
         pilot = climb(likelihood.thinned(_PILOT_BLOCKS), layout, start, rows)
         # What a subsample leaves undetermined may have run off to a plateau, from which no step leads back.
         if pilot.converged:
             lost = flat_directions(pilot.derivatives.hessian, FLAT * rows)
             start = pilot.params + lost @ (start - pilot.params)
+    if on_accelerator() and not likelihood.source:
+        return to_numpy(_climb_on_device(StackedLikelihood.of(likelihood), layout, start, rows))
     return climb(likelihood, layout, start, rows)
 
 

@@ -13,9 +13,9 @@ from censjax.estimators.law_fit import LawFit, first_guess, fit_from
 MAX_COMPONENTS = 4
 
 # The likelihood is unbounded as a component shrinks onto one value, so narrower ones than this are no estimate.
-_LEAST_WIDTH = 0.05
+LEAST_WIDTH = 0.05
 # Ways to split a component in two. Each half has a weight, a shift and a width, relative to the whole.
-_SPLITS = np.array(
+SPLITS = np.array(
     [
         [[0.5, -0.8, 0.6], [0.5, 0.8, 0.6]],
         [[0.7, -0.35, 0.6], [0.3, 0.8, 1.2]],
@@ -26,9 +26,9 @@ _SPLITS = np.array(
 
 def fit_mixture(normal: LawFit, count: int | None) -> LawFit:
     """The best fit found with `count` components or, if that is None, with as many as improve the BIC."""
-    weights, best = normal.sample.data.survey.weights, normal
+    (rows, _, mean_square), best = normal.sample.size, normal
     # Unequal weights inflate a likelihood ratio by their mean square.
-    penalty = 0.5 * len(TRAITS) * np.log(len(weights)) * np.mean(weights**2)
+    penalty = 0.5 * len(TRAITS) * np.log(rows) * mean_square
     for size in range(2, (count or MAX_COMPONENTS) + 1):
         grown = _grow(best, normal)
         if count and grown is None:
@@ -45,7 +45,7 @@ def fit_mixture(normal: LawFit, count: int | None) -> LawFit:
 def _grow(fit: LawFit, normal: LawFit) -> LawFit | None:
     sample, layout = fit.sample, mixture_layout(normal.layout, component_count(fit.layout) + 1)
     likelihood = Likelihood(layout, (Group(mixture_seen_row, sample.seen), Group(mixture_hidden_row, sample.hidden)))
-    least = _log_width(normal) + np.log(_LEAST_WIDTH)
+    least = _log_width(normal) + np.log(LEAST_WIDTH)
     tried = (fit_from(sample, likelihood, start) for start in _starts(fit, normal, layout))
     sound = [f for f in tried if f.solution.converged and _log_width(f) + _traits(f)[:, 2].min() > least]
     return max(sound, key=lambda f: f.loglik, default=None)
@@ -57,7 +57,7 @@ def _starts(fit: LawFit, normal: LawFit, layout: Layout) -> Iterator[np.ndarray]
         # The smaller fit may have parked η at infinity, from which no step leads back.
         parts["eta"] = normal.layout.split(first_guess(fit.sample, normal.layout))["eta"]
     for k, (logit, shift, log_ratio) in enumerate(traits):
-        for weight, move, width in _SPLITS.transpose(0, 2, 1):
+        for weight, move, width in SPLITS.transpose(0, 2, 1):
             halves = np.c_[logit + np.log(weight), shift + move * np.exp(log_ratio), log_ratio + np.log(width)]
             grown = np.r_[traits[:k], halves, traits[k + 1 :]]
             base = grown[0, 2]

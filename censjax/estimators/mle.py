@@ -2,17 +2,19 @@
 
 from typing import Any
 
-import jax
-
+from censjax.core.devices import check_devices
 from censjax.core.mixture import component_count
 from censjax.errors import FormulaError, OptionError, check_choice
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.law_choice import LawEvidence, guarded, objection
 from censjax.estimators.law_equations import side_equations
 from censjax.estimators.mixture_fit import MAX_COMPONENTS
+from censjax.estimators.progress import fitting
 from censjax.inputs.censored_data import CensoredModel, CensoredReader
+from censjax.inputs.censored_parts import prepare_parts
 from censjax.inputs.censored_sample import CensoredSample, prepare
 from censjax.inputs.expressions import caller_scope
+from censjax.inputs.parquet import Stream
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.censored import MLEResult
@@ -38,6 +40,7 @@ def mle(
     regressor_variance: str | None = None,
     error_variance: str | None = None,
     components: int | None = None,
+    devices: str | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -49,7 +52,7 @@ def mle(
 
     Args:
         formula: such as "y ~ log(cens(x, lower=1, upper=100)) + w".
-        data: a pandas, polars or Arrow frame, or a dict of columns.
+        data: a pandas, polars or Arrow frame, a dict of columns, or a `stream` of Parquet files.
         dist: the law of the censored regressor given the other regressors: "normal", "mixture" (of normals)
             or "free" (complete cases). "auto" uses the normal law if the data support it and otherwise the
             free one, and reports errors that do not rest on normality.
@@ -58,6 +61,8 @@ def mle(
         regressor_variance: the right side for the censored regressor's log standard deviation.
         error_variance: the right side for the error's log standard deviation.
         components: the size of the mixture, from 1 to 4. By default the BIC chooses it.
+        devices: "local" shares the rows among this host's devices. With "all", every host of a `jax.distributed`
+            job makes the same call, each with its own rows as `data`.
         weights: the column of sampling weights.
         cluster: the column of cluster ids, which are nested in strata.
         strata: the column of stratum ids.
@@ -71,9 +76,18 @@ def mle(
         raise OptionError('components= needs dist="mixture".')
     model = CensoredModel(formula, proxy, censoring, regressor_variance, error_variance, missing_codes)
     survey = SurveyOptions(weights, cluster, strata, cov_type)
-    sample = exogenous_sample(CensoredReader(model, Table(data, missing_codes), caller_scope(), survey))
+    check_devices(devices)
+    if isinstance(data, Stream) or devices == "all":
+        sample = prepare_parts(model, data, caller_scope(), survey, devices)
+    else:
+        sample = exogenous_sample(CensoredReader(model, Table(data, missing_codes), caller_scope(), survey))
+        sample = sample.sharded() if devices else sample
     evidence = LawEvidence(sample, "mixture" if dist == "mixture" else "normal", components and int(components))
-    return mle_result(evidence, dist, allow_unconverged)
+    result = mle_result(evidence, dist, allow_unconverged)
+    if devices == "all":
+        # The summary's tests need every host. Running them now lets one host print it alone.
+        result.summary()
+    return result
 
 
 def exogenous_sample(reader: CensoredReader) -> CensoredSample:
@@ -85,7 +99,7 @@ def exogenous_sample(reader: CensoredReader) -> CensoredSample:
 def mle_result(evidence: LawEvidence, dist: str, allow_unconverged: bool = False) -> MLEResult:
     """Fit the law that `dist` names or chooses, and label it."""
     sample, data, automatic = evidence.sample, evidence.sample.data, dist == "auto"
-    with jax.enable_x64(True):
+    with fitting():
         reason = "it was asked for"
         if automatic:
             against = objection(evidence)

@@ -12,6 +12,7 @@ from censjax.core.sandwich import meat
 from censjax.core.solvers import Solver
 from censjax.errors import DataError, OptionError
 from censjax.estimators.convergence import require_convergence
+from censjax.estimators.progress import fitting
 from censjax.inputs.design import require_finite
 from censjax.inputs.function_model import Parameters, RowCallable, TracedFunction
 from censjax.inputs.rows import RowMask
@@ -42,7 +43,7 @@ def likelihood(
         solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
     """
     options, table = SurveyOptions(weights, cluster, strata, cov_type), Table(data, missing_codes)
-    with jax.enable_x64(True):
+    with fitting():
         parameters = Parameters.of(start)
         function = TracedFunction.of(loglik, parameters, table)
         if function.size != 1 or not function.columns:

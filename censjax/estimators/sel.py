@@ -1,9 +1,9 @@
 """`sel`: smoothed empirical likelihood for conditional moments, with missing endogenous variables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from censjax.core.arrays import to_numpy
@@ -12,7 +12,8 @@ from censjax.core.solvers import Solver
 from censjax.errors import OptionError
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.nuisance import NuisanceOptions
-from censjax.estimators.sel_fit import SolvedSEL, solve_function, solve_linear
+from censjax.estimators.progress import fitting
+from censjax.estimators.sel_fit import Engine, SolvedSEL, solve_function, solve_linear
 from censjax.inputs.bandwidths import Bandwidth, Smoothing
 from censjax.inputs.expressions import caller_scope
 from censjax.inputs.function_model import FunctionModel, RowCallable, read_function_model
@@ -40,6 +41,7 @@ def sel(
     bandwidth: Bandwidth = "auto",
     anchors: str | int | None = "auto",
     solver: Solver = "newton",
+    devices: str | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     strata: str | None = None,
@@ -62,6 +64,8 @@ def sel(
         kernel: "gaussian", "epanechnikov", "triangular" or "uniform". With a fixed bandwidth the default is Gaussian.
         bandwidth: "auto", or a fixed one in the variables' own units: a number, or a list or dict of them.
         anchors: "auto", a count, or None for the exact sum over all rows.
+        devices: "local" shares the anchors among this host's devices. With "all", every host of a
+            `jax.distributed` job makes the same call, with the same data.
         solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
     """
     survey, smoothing = SurveyOptions(weights, cluster, strata, cov_type), Smoothing(bandwidth, kernel, anchors)
@@ -72,13 +76,13 @@ def sel(
         raise OptionError('cov_type="hessian" cannot allow for the estimated weights of missing="ipw". Use "robust".')
 
     read: LinearModel | FunctionModel
-    with jax.enable_x64(True):
+    with fitting():
         if callable(model):
             read, sample = read_function_model(model, start, given, table, auxiliary, survey, missing != "drop")
-            solved = solve_function(read, sample, smoothing, options, solver)
+            solved = solve_function(read, sample, smoothing, options, Engine(solver, devices))
         elif given is None and start is None:
             read, sample = read_linear_model(model, table, caller_scope(), auxiliary, survey, missing != "drop")
-            solved = solve_linear(read, sample, smoothing, options, solver)
+            solved = solve_linear(read, sample, smoothing, options, Engine(solver, devices))
         else:
             raise OptionError("given and start belong to a moment function. A formula implies both.")
         return _label(read, sample, solved, options, require_convergence(solved.solution, allow_unconverged))
@@ -91,7 +95,7 @@ def _label(
     options: NuisanceOptions,
     notes: tuple[str, ...],
 ) -> SELResult:
-    solution, nuisance, near = to_numpy(solved.solution), solved.nuisance, solved.arrangement.near
+    solution, nuisance, near = solved.solution, solved.nuisance, solved.arrangement.near
     scores = near.restore(solved.problem.scores(solution.params), len(data.observed))
     if nuisance and options.missing == "ipw":
         # Estimating π removes from the scores whatever response's own residual explains.
@@ -99,7 +103,9 @@ def _label(
         scaled = scores / (data.survey.weights * np.where(observed, probability, 1.0))
         scores = scores - data.survey.weights * (observed - probability) * nuisance.projection(scaled)
 
-    surface = Surface.around(Kept(to_numpy(solved.problem)), solution, solved.offset, solved.jacobian)
+    # Later tests run on one device, so that they need no other host.
+    problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, devices=None)))
+    surface = Surface.around(Kept(problem), solution, solved.offset, solved.jacobian)
     influence = solved.jacobian @ surface.bread @ scores
     covariance = meat([(influence, slice(None))], data.survey.clusters)
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names

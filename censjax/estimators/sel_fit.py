@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from censjax.core.arrays import to_numpy
+from censjax.core.arrays import on_accelerator, to_numpy
+from censjax.core.devices import check_devices
 from censjax.core.missing import Missing
 from censjax.core.neighbours import padded_size
 from censjax.core.newton import Solution
 from censjax.core.sel_problem import LinearMoments, RowMoments, SELProblem, linearise, unsorted_moments
-from censjax.core.solvers import Solver
+from censjax.core.solvers import Solver, check_solver
 from censjax.errors import DataError, IdentificationError
 from censjax.estimators.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
 from censjax.inputs.bandwidths import Arrangement, Smoothing, build_neighbourhoods
@@ -33,8 +34,30 @@ class SolvedSEL:
     nuisance: Nuisance | None
 
 
+@dataclass(frozen=True)
+class Engine:
+    """The options that say where, and by which solver, the maximum is found."""
+
+    solver: Solver
+    devices: str | None
+
+    def __post_init__(self) -> None:
+        check_solver(self.solver)
+        check_devices(self.devices)
+
+    def place(self, problem: SELProblem) -> SELProblem:
+        return jax.device_put(problem._replace(near=replace(problem.near, devices=self.devices)))
+
+    def solve(self, problem: SELProblem, start: np.ndarray) -> Solution:
+        solve = _solve_on_device if on_accelerator() else SELProblem.solve
+        return to_numpy(solve(problem, start, solver=self.solver))
+
+
+_solve_on_device = jax.jit(SELProblem.solve, static_argnames="solver")
+
+
 def solve_linear(
-    model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, solver: Solver
+    model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
 ) -> SolvedSEL:
     _check_order(data, 1, len(model.regressors))
     columns, nuisance = model.internal_columns(), None
@@ -45,14 +68,14 @@ def solve_linear(
     sizing = Sizing(data.survey.weights, data.observed, 1, len(model.regressors), _features(model, data, columns))
     arrangement = build_neighbourhoods(data.given, smoothing, sizing)
     columns = arrangement.near.arrange(columns)
-    problem = jax.device_put(SELProblem(LinearMoments(columns[0], columns[1:]), arrangement.near))
+    problem = engine.place(SELProblem(LinearMoments(columns[0], columns[1:]), arrangement.near))
     del columns
-    solution = problem.solve(problem.pilot(np.zeros(len(model.regressors))), solver)
+    solution = engine.solve(problem, problem.pilot(np.zeros(len(model.regressors))))
     return SolvedSEL(problem, solution, model.offset, model.jacobian, arrangement, nuisance)
 
 
 def solve_function(
-    model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, solver: Solver
+    model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
 ) -> SolvedSEL:
     start, count = model.parameters.flat, len(data.observed)
     _check_order(data, model.moment.size, len(start))
@@ -69,21 +92,22 @@ def solve_function(
         rows = (~np.isfinite(at_start).all(axis=0) & data.observed).sum()
         raise DataError(f"The moment is infinite or undefined in {rows:,} rows at the starting values.")
 
-    problem = jax.device_put(SELProblem(moments, near))
+    problem = engine.place(SELProblem(moments, near))
     pilot = problem.pilot(zeros)
     if data.incomplete:
         nuisance = estimate_nuisance(data, options, np.asarray(unsorted_moments(moments, pilot)))
-        problem = jax.device_put(SELProblem(replace(moments, missing=nuisance.missing), near))
+        moments = replace(moments, missing=nuisance.missing)
+        problem = engine.place(SELProblem(moments, near))
         pilot = problem.pilot(pilot)
     if arrangement.adapts:
         sizes = np.abs(near.restore(np.asarray(linearise(problem.moments, pilot)[0]), count))
         arrangement = build_neighbourhoods(data.given, smoothing, replace(sizing, features=sizes))
-        problem = jax.device_put(SELProblem(replace(problem.moments, order=arrangement.near.order), arrangement.near))
+        problem = engine.place(SELProblem(replace(moments, order=arrangement.near.order), arrangement.near))
         pilot = problem.pilot(pilot)
     problem = problem.centred_at(pilot)
     assert isinstance(problem.moments, RowMoments)
     offset, jacobian = to_numpy((problem.moments.origin, problem.moments.basis))
-    return SolvedSEL(problem, problem.solve(zeros, solver), offset, jacobian, arrangement, nuisance)
+    return SolvedSEL(problem, engine.solve(problem, zeros), offset, jacobian, arrangement, nuisance)
 
 
 def _features(model: LinearModel, data: MomentData, columns: np.ndarray) -> np.ndarray:

@@ -106,7 +106,7 @@ class CensoredReader:
             self._marker = self._marker.with_limit(*model.moved_limit)
         self._terms = self._equations()
 
-        right = read_variables([term for terms in self._terms.values() for term in terms], table, scope)
+        right = read_variables(self.terms, table, scope)
         left = read_variables([self._formula.outcome] if outcome else [], table, scope)
         self._variables = left | right
         self._others = self._marker.other_columns(table, scope)
@@ -124,6 +124,16 @@ class CensoredReader:
     @property
     def endogenous(self) -> bool:
         return bool(self._formula.endogenous)
+
+    @property
+    def terms(self) -> Terms:
+        """The uncensored terms of every equation."""
+        return tuple(dict.fromkeys(term for terms in self._terms.values() for term in terms))
+
+    def account(self) -> RowAccount:
+        side = self.mask.select(self.reading.side)
+        kinds = {"seen": 0, "censored at the lower limit": -1, "censored at the upper limit": 1}
+        return self.mask.account({kind: np.count_nonzero(side == code) for kind, code in kinds.items()})
 
     def transform(self, memory: Mapping[str, Memory]) -> Transform:
         """The map from the censored column's own units to the formula's scale."""
@@ -151,7 +161,6 @@ class CensoredReader:
         designs = {terms: join(columns.values()) for terms, columns in by_term.items()}
         outcome_terms = by_term[self._terms["gamma"]] | {self._term: {name: x}}
         survey = self._survey.read(self.table, mask)
-        kinds = {"seen": 0, "censored at the lower limit": -1, "censored at the upper limit": 1}
         return CensoredData(
             model=self._model,
             memory=dict(memory),
@@ -165,7 +174,7 @@ class CensoredReader:
             equations={index: designs[terms] for index, terms in self._terms.items()},
             order=tuple(join(outcome_terms.get(term, {}) for term in self._formula.regressors)),
             survey=survey,
-            rows=mask.account({kind: np.count_nonzero(raw_side == code) for kind, code in kinds.items()}),
+            rows=self.account(),
             index=self.table.index,
             kept=mask.keep,
             notes=self.reading.notes + survey.notes,

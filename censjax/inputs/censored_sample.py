@@ -1,8 +1,9 @@
 """Checks that a censored regression is identified, and packs its rows, scaled, into blocks by kind."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from censjax.core.assembler import Block
 from censjax.core.likelihood import Rows, block_rows
 from censjax.core.normal_search import NEVER_CENSORED
 from censjax.core.scaling import Columns, Scaling
-from censjax.errors import DataError, IdentificationError
+from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.rank import compress, redundancy_note, redundant, singled_out
 
@@ -23,6 +24,14 @@ EQUATION_TITLES = {
     "log_sigma_e": "the error's variance",
     "log_sigma_v": "the regressor's variance",
 }
+
+
+class Size(NamedTuple):
+    """A sample's rows, the weight of its seen ones, and the mean square of its weights, whose mean is 1."""
+
+    rows: int
+    seen_weight: float
+    mean_square_weight: float
 
 
 @dataclass(frozen=True)
@@ -43,9 +52,17 @@ class CensoredSample:
     hidden: Rows
     all_moments: Columns
     seen_moments: Columns
+    size: Size
+
+    def sharded(self) -> "CensoredSample":
+        return replace(self, seen=replace(self.seen, sharded=True), hidden=replace(self.hidden, sharded=True))
 
     def unpacked(self) -> Block:
         """All rows in the data's order, in internal units."""
+        if self.seen.source is not None:
+            raise OptionError(
+                "The fitted rows were streamed or spread over hosts. Pass the rows that you want as data."
+            )
         blocks, positions = (*self.seen.blocks, *self.hidden.blocks), (*self.seen.positions, *self.hidden.positions)
         real = np.flatnonzero(np.concatenate([block.weights for block in blocks]))
         order = real[np.argsort(np.concatenate(positions)[real])]
@@ -109,44 +126,78 @@ class _Kind:
         return (self.stacked[:, block] * np.sqrt(weights) for block, weights in enumerate(self.weights))
 
 
+class Gathered:
+    """Rows by kind, in the data's units."""
+
+    def __init__(self, data: CensoredData) -> None:
+        self._data, self.pool = data, _Pool(data)
+        members = (np.flatnonzero(rows) for rows in (data.side == 0, data.side))
+        self._kinds = [_Kind(self.pool, rows, data.survey.weights) for rows in members]
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Short columns with the weighted cross-products of the seen rows, and of all rows."""
+        (seen, hidden), count = self._kinds, len(self.pool.columns)
+        among_seen = compress(seen.weighted_blocks, count)
+        return among_seen, compress(lambda: chain([among_seen], hidden.weighted_blocks()), count)
+
+    def pack(
+        self, equations: Mapping[str, Mapping[str, object]], keys: Mapping[str, str], scaling: Scaling
+    ) -> list[Rows]:
+        """The seen and the hidden rows in internal units, with the columns that `equations` names."""
+        designs = {key: equations[key] for key in keys.values()}
+
+        def block(kind: _Kind, place: int) -> Block:
+            scaled = scaling.apply(self.pool.split(kind.stacked[:, place], designs), keys)
+            return _block(scaled, self._data, kind.positions[place], kind.weights[place])
+
+        return [Rows([block(k, place) for place in range(len(k.positions))], list(k.positions)) for k in self._kinds]
+
+    def separating(self, among_seen: np.ndarray, among_all: np.ndarray) -> tuple[str, str] | None:
+        """A column, with its equation, that varies on its own only among the censored rows."""
+        equations = _without_redundant(self._data, self.pool, among_all).equations
+        for index in (index for index in equations if index != "eta"):
+            for name in redundant(self.pool.named(among_seen, equations[index]), among_seen[0]):
+                return name, index
+        return None
+
+    def sample(
+        self, among_seen: np.ndarray, among_all: np.ndarray, size: Size, notes: Sequence[str] = ()
+    ) -> CensoredSample:
+        """Check and scale these rows by some moments, which may be those of a larger sample."""
+        data = _without_redundant(self._data, self.pool, among_all)
+        _check_identified(data, self.pool, among_seen)
+        keys = {
+            index: next(i for i, d in data.equations.items() if list(d) == list(design))
+            for index, design in data.equations.items()
+        }
+        designs = {key: data.equations[key] for key in keys.values()}
+        everyone, seen = self.pool.split(among_all, designs), self.pool.split(among_seen, designs)
+        scaling = Scaling.of(everyone, keys)
+        seen_rows, hidden_rows = self.pack(data.equations, keys, scaling)
+        data, moments = (
+            replace(data, notes=(*notes, *data.notes)),
+            (scaling.apply(part, keys) for part in (everyone, seen)),
+        )
+        return CensoredSample(data, keys, scaling, seen_rows, hidden_rows, next(moments), next(moments), size)
+
+
 def prepare(reader: CensoredReader, notes: tuple[str, ...] = ()) -> CensoredSample:
     data = reader.read()
-    _check_counts(data)
-    pool = _Pool(data)
-    seen, hidden = (_Kind(pool, np.flatnonzero(rows), data.survey.weights) for rows in (data.side == 0, data.side))
-    among_seen = compress(seen.weighted_blocks, len(pool.columns))
-    among_all = compress(lambda: chain([among_seen], hidden.weighted_blocks()), len(pool.columns))
-
-    data = _without_redundant(data, pool, among_all)
-    for index in (index for index in data.equations if index != "eta"):
-        for name in redundant(pool.named(among_seen, data.equations[index]), among_seen[0]):
-            reader.mask.drop_among_kept(_separated(name, data, index), f"{name} predicts censoring perfectly")
-            note = f"{name} predicts censoring perfectly, so the rows that it singles out are dropped."
-            return prepare(reader, (*notes, note))
-    _check_identified(data, pool, among_seen)
-
-    keys = {
-        index: next(i for i, d in data.equations.items() if list(d) == list(design))
-        for index, design in data.equations.items()
-    }
-    designs = {key: data.equations[key] for key in keys.values()}
-    scaling = Scaling.of(pool.split(among_all, designs), keys)
-
-    def internal(matrix: np.ndarray) -> Columns:
-        return scaling.apply(pool.split(matrix, designs), keys)
-
-    def pack(kind: _Kind) -> Rows:
-        blocks = [
-            _block(internal(kind.stacked[:, block]), data, positions, kind.weights[block])
-            for block, positions in enumerate(kind.positions)
-        ]
-        return Rows(blocks, list(kind.positions))
-
-    data = replace(data, notes=notes + data.notes)
-    return CensoredSample(data, keys, scaling, pack(seen), pack(hidden), internal(among_all), internal(among_seen))
+    check_counts(data)
+    gathered = Gathered(data)
+    among_seen, among_all = gathered.moments()
+    if found := gathered.separating(among_seen, among_all):
+        name, index = found
+        separated = _separated(name, _without_redundant(data, gathered.pool, among_all), index)
+        reader.mask.drop_among_kept(separated, f"{name} predicts censoring perfectly")
+        note = f"{name} predicts censoring perfectly, so the rows that it singles out are dropped."
+        return prepare(reader, (*notes, note))
+    weights = data.survey.weights
+    size = Size(len(weights), float(weights @ (data.side == 0)), float(weights @ weights / len(weights)))
+    return gathered.sample(among_seen, among_all, size, notes)
 
 
-def _check_counts(data: CensoredData) -> None:
+def check_counts(data: CensoredData) -> None:
     seen = int(np.count_nonzero(data.side == 0))
     if seen == 0:
         raise DataError(f"Every row of {data.regressor!r} is censored, so its coefficient cannot be estimated.")

@@ -33,6 +33,14 @@ class RowAccount:
         return sum(count for _, count in self._used + self._dropped)
 
 
+class NoRowsError(DataError):
+    """Every row was dropped. For one part of a larger sample that is no fault, so the counts are kept."""
+
+    def __init__(self, message: str, dropped: Mapping[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.dropped = dict(dropped or {})
+
+
 class RowMask:
     """Collects the rows to drop."""
 
@@ -48,7 +56,7 @@ class RowMask:
         self._dropped[cause] = self._dropped.get(cause, 0) + count
         if not self.keep.any():
             causes = "; ".join(f"{cause} ({count:,})" for cause, count in self._dropped.items())
-            raise DataError(f"No rows are left to fit. Dropped: {causes}.")
+            raise NoRowsError(f"No rows are left to fit. Dropped: {causes}.", self._dropped)
 
     def drop_among_kept(self, rows: np.ndarray, cause: str) -> None:
         """Drop the rows where a mask over the rows kept so far is True."""

@@ -58,14 +58,18 @@ class SurveyOptions:
             if name is not None:
                 mask.drop(_codes(table, name) < 0, f"{name} is missing")
 
+    def raw_weights(self, table: Table, mask: RowMask) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(mask.count)
+        weights = require_finite(mask.select(table.numbers(self.weights, measured=False)), self.weights)
+        if (weights < 0).any():
+            raise DataError(f"The weights {self.weights!r} are negative in {(weights < 0).sum():,} rows.")
+        return weights
+
     def read(self, table: Table, mask: RowMask) -> Survey:
         """The design of the rows that the mask keeps."""
-        weights = np.ones(mask.count)
-        if self.weights is not None:
-            weights = require_finite(mask.select(table.numbers(self.weights, measured=False)), self.weights)
-            if (weights < 0).any():
-                raise DataError(f"The weights {self.weights!r} are negative in {(weights < 0).sum():,} rows.")
-            weights = weights / weights.mean()
+        weights = self.raw_weights(table, mask)
+        weights = weights if self.weights is None else weights / weights.mean()
         if self.cluster is None and self.strata is None:
             description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
             return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description)
@@ -101,7 +105,12 @@ class SurveyOptions:
         )
 
 
+def labels(table: Table, name: str) -> pd.Series:
+    """A column of cluster or stratum ids."""
+    series = table.series(name, measured=False)
+    return stripped_text(series) if pd.api.types.is_string_dtype(series) else series
+
+
 def _codes(table: Table, name: str) -> np.ndarray:
     """An integer for each distinct label, and -1 where it is missing."""
-    series = table.series(name, measured=False)
-    return pd.factorize(stripped_text(series) if pd.api.types.is_string_dtype(series) else series)[0]
+    return pd.factorize(labels(table, name))[0]

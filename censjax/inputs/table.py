@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import DataError, OptionError
+from censjax.inputs.parquet import Stream
 
 Column: TypeAlias = Any
 """A float64 array with NaN for missing values, or a `pandas.Categorical`."""
@@ -112,6 +113,8 @@ def parse_numbers(text: pd.Series) -> np.ndarray:
 def _as_frame(data: Any) -> Any:
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, Stream):
+        raise DataError("Only mle, with one censored regressor, can stream its data. Load them with read().")
     try:
         if isinstance(data, Mapping):
             return pd.DataFrame({k: v if isinstance(v, pd.Series) else np.asarray(v) for k, v in data.items()})

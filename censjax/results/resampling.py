@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
     """(k, n) for a fit on the assembler."""
     assert isinstance(surface.objective, Likelihood)
+    surface.objective.require_whole("Each row's influence")
     lever, influence = surface.jacobian @ surface.bread, np.zeros((len(surface.jacobian), rows))
     with jax.enable_x64(True):
         for scores, positions in surface.objective.scores(surface.best.params):

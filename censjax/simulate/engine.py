@@ -2,20 +2,20 @@
 
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
-from itertools import cycle, islice
+from itertools import cycle
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from censjax.core.arrays import Array, on_accelerator
+from censjax.core.devices import in_order
 from censjax.errors import OptionError
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
@@ -91,7 +91,7 @@ def _length(records: Records) -> int:
 def _chunks(program: Program, firsts: range, executor: Executor | None) -> Generator[Records, None, None]:
     if executor is not None:
         packed = program.packed()
-        yield from _in_order((executor.submit(run_packed, packed, first) for first in firsts), _QUEUED_ON_A_CLUSTER)
+        yield from in_order((executor.submit(run_packed, packed, first) for first in firsts), _QUEUED_ON_A_CLUSTER)
         return
     devices = jax.local_devices()
     # One replication is too small for XLA to split, so a lone CPU device gets a thread a core.
@@ -100,19 +100,7 @@ def _chunks(program: Program, firsts: range, executor: Executor | None) -> Gener
     yield from map(program.run, firsts[:1])
     with ThreadPoolExecutor(workers) as pool:
         tasks = (pool.submit(program.run, first, device) for first, device in zip(firsts[1:], cycle(devices)))
-        yield from _in_order(tasks, 2 * workers)
-
-
-def _in_order(tasks: Iterator[Future[Records]], ahead: int) -> Iterator[Records]:
-    """Results in the order of their tasks, with only so many tasks started ahead."""
-    queue = deque(islice(tasks, ahead))
-    try:
-        while queue:
-            yield queue.popleft().result()
-            queue.extend(islice(tasks, 1))
-    finally:
-        for task in queue:
-            task.cancel()
+        yield from in_order(tasks, 2 * workers)
 
 
 def _resume(path: Path, program: Program, truth: Mapping[str, float]) -> Records:

@@ -48,8 +48,9 @@ class MonteCarlo:
         """One row an estimator, over the replications in which it converged.
 
         `mad` is the median absolute deviation from the truth, and `gain` is the variance of `baseline` (by
-        default the last estimator) over this one's, minus 1. `coverage_95`, the median `length_95` and the
-        share `bounded_95` describe profile intervals if the estimator gives them, and Wald intervals if not.
+        default the last estimator) over this one's, minus 1. `coverage_95`, the median `length_95`, the
+        share `bounded_95` and those ones' `mean_length_95` describe profile intervals if the estimator gives
+        them, and Wald intervals if not.
         A column that ends in `_mcse` is a Monte Carlo standard error, from resampling the replications.
         """
         baseline = baseline or list(self._records)[-1]
@@ -117,6 +118,7 @@ class MonteCarlo:
             outcomes |= {
                 f"coverage_{label}": found * ((pieces[..., 0] <= 0) & (pieces[..., 1] >= 0)).any(axis=1),
                 f"length_{label}": found * length,
+                f"mean_length_{label}": np.where(np.isfinite(length), found * length, np.nan),
                 f"bounded_{label}": found * np.isfinite(length),
             }
             if len(profiled):
