@@ -1,13 +1,10 @@
 """Times exact SEL, from a DataFrame to standard errors, beside the R package smoothemplik where it is installed."""
 
 import argparse
-import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import best_time, machine, peak_gigabytes
+from timing import best_time, in_r, machine, peak_gigabytes
 
 import censjax as cj
 
@@ -26,22 +23,11 @@ def fit(frame: pd.DataFrame) -> "cj.SELResult":
     return cj.sel("y ~ [z ~ x]", frame, kernel="epanechnikov", bandwidth=BANDWIDTH, anchors=None)
 
 
-def with_r(frame: pd.DataFrame, task: str, rscript: str) -> list[float] | None:
-    """The seconds and results of smoothemplik, which computes no standard errors, or None if it is absent."""
-    with tempfile.TemporaryDirectory() as folder:
-        frame.to_csv(path := Path(folder) / "sample.csv", index=False)
-        command = [rscript, Path(__file__).with_name("smoothemplik_fit.R"), path, str(BANDWIDTH), task]
-        try:
-            return [float(word) for word in subprocess.run(command, check=True, capture_output=True).stdout.split()]
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            return None
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--profile", action="store_true", help="time the slope's 95%% profile interval instead")
-    parser.add_argument("--rscript", default="Rscript", help="R's script runner, or 'none'")
+    parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
     frame, repeats = simulate(options.rows), 10 if options.rows <= 4000 else 2
     if options.profile:
@@ -52,11 +38,11 @@ def main() -> None:
         seconds, ours = best_time(lambda: fit(frame).params.to_numpy(), repeats)
     print(f"{options.rows:,} rows. {machine()}")
     print(f"censjax       {seconds:8.4f} s  {np.round(ours, 6)}  {peak_gigabytes():.2f} GB")
-    if theirs := with_r(frame, "profile" if options.profile else "fit", options.rscript):
+    if theirs := in_r(
+        options.rscript, "smoothemplik_fit.R", frame, str(BANDWIDTH), "profile" if options.profile else "fit"
+    ):
         print(f"smoothemplik  {theirs[0]:8.4f} s  {np.round(theirs[1:], 6)}")
         print(f"censjax is {theirs[0] / seconds:.0f}x as fast")
-    else:
-        print("smoothemplik did not run")
 
 
 if __name__ == "__main__":
