@@ -85,6 +85,8 @@ def test_a_top_code_stored_in_32_bits(frame):
     assert fit.rows.used["censored at the upper limit"] == (frame["x"] == frame["x"].max()).sum()
     with pytest.raises(cj.DataError, match=r"pile up at 25564\.669"):
         normal("y ~ cens(x, upper=25565) + w0 + w1", frame)
+    with pytest.raises(cj.DataError, match=r"pile up at 25564\.669"):
+        normal("y ~ cens(x, lower=10_000, upper=25565) + w0 + w1", frame)
 
 
 def test_lab_results_as_text():
@@ -145,6 +147,7 @@ def test_a_dummy_that_predicts_censoring_is_named(frame):
         (FORMULA, {"w0": ["n/a"] + ["1.5"] * 599}, {}, "mostly numbers"),
         (FORMULA, {"y": np.nan}, {}, "No rows are left"),
         (FORMULA, {"y": np.r_[1, 2, 3, np.full(597, np.nan)]}, {}, "too few rows"),
+        ("y ~ cens(x, lower=0, upper=9, flag=f)", {"f": 1, "x": np.nan}, {}, "side is unknown"),
         (FORMULA, {}, {"weights": "w0"}, "negative"),
         (FORMULA, {"psu": 1}, {"cluster": "psu"}, "one cluster"),
         (FORMULA, {"psu": 1}, {"cluster": "psu", "cov_type": "hessian"}, "not valid with"),

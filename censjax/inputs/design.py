@@ -1,5 +1,6 @@
 """Evaluates a formula's terms as named numeric columns."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,8 +12,9 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Term
 
 from censjax.errors import CensjaxError, DataError, FormulaError
-from censjax.inputs.expressions import Expression, Scope, check_levels
+from censjax.inputs.expressions import Expression, Scope
 from censjax.inputs.formula import INTERCEPT, Terms, expressions
+from censjax.inputs.limits import check_level_count, check_size
 from censjax.inputs.table import Column, Table
 
 Design = dict[str, np.ndarray]
@@ -43,6 +45,7 @@ def evaluate_terms(
     terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory | None = None
 ) -> dict[Term, Design]:
     """Each term's columns. The variables must have no missing values. An empty `memory` is filled."""
+    _check_size(terms, variables, rows)
     if not memory and all(term == INTERCEPT or _plain_column(term, variables) for term in terms):
         # formulaic would copy these columns several times, which costs a tenth of a large fit.
         designs = {
@@ -82,6 +85,21 @@ def require_finite(column: np.ndarray, name: str) -> np.ndarray:
     return column
 
 
+def _check_size(terms: Terms, variables: Mapping[str, Column], rows: int) -> None:
+    """Count the columns that categories and their interactions would make, before they are made."""
+
+    def width(factor: Expression) -> int:
+        arguments = [argument for call in factor.calls("C") for argument in call.args]
+        name = Expression(arguments[0]).column if arguments else factor.column
+        if name is None or name not in variables or (factor.column and not isinstance(variables[name], pd.Categorical)):
+            return 1
+        check_level_count(levels := len(pd.unique(variables[name])), name)
+        return levels
+
+    widths = {str(term): math.prod(map(width, expressions([term]))) for term in terms}
+    check_size(rows, sum(widths.values()), max(widths, key=widths.__getitem__, default=""))
+
+
 def _plain_column(term: Term, variables: Mapping[str, Column]) -> bool:
     return len(term.factors) == 1 and isinstance(variables.get(term.factors[0].expr), np.ndarray)
 
@@ -89,9 +107,6 @@ def _plain_column(term: Term, variables: Mapping[str, Column]) -> bool:
 def _materialise(
     terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory
 ) -> dict[Term, Design]:
-    for factor in expressions(terms):
-        if factor.column and isinstance(variables[factor.column], pd.Categorical):
-            check_levels(variables[factor.column], factor.column)
     frame = pd.DataFrame(dict(variables), index=pd.RangeIndex(rows), copy=False)
     spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), na_action="ignore", output="pandas")
     try:

@@ -15,13 +15,12 @@ from formulaic.transforms import TRANSFORMS, C
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from censjax.errors import CensjaxError, DataError, FormulaError
+from censjax.errors import CensjaxError, FormulaError
+from censjax.inputs.limits import check_level_count
 from censjax.inputs.table import Table
 
 Scope = Mapping[str, Any]
 """The functions and constants that a formula may use beside the columns."""
-
-MAX_LEVELS = 500
 
 _QUOTED = re.compile(r"`([^`]*)`")
 _ALIAS = re.compile(r"_quoted_([0-9a-f]*)_")
@@ -59,12 +58,7 @@ def _category(data: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def check_levels(column: Any, name: str) -> None:
-    levels = len(column.unique())
-    if levels > MAX_LEVELS:
-        raise DataError(
-            f"{name!r} has {levels:,} categories, and the limit is {MAX_LEVELS}. If it identifies groups, "
-            "pass it as cluster= instead."
-        )
+    check_level_count(len(column.unique()), name)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from censjax.inputs.expressions import Expression, Scope
 from censjax.inputs.rows import RowMask
 from censjax.inputs.table import Column, Table, parse_numbers, stripped_text
 
+LEAST_SQUARES = ", so this is ordinary least squares"
+
 _ARGUMENTS = ("x", "lower", "upper", "flag", "mixed")
 _NOT_DETECTED = ("nd", "n.d.", "bdl", "bql", "blq", "<lod", "<loq", "<dl", "not detected")
 
@@ -80,10 +82,12 @@ class Marker:
             raise FormulaError(f"In cens(), mixed must be True or False, not {mixed!r}.")
         return bool(mixed)
 
-    def read(self, table: Table, scope: Scope, mask: RowMask, fitting: bool = True) -> Reading:
+    def read(
+        self, table: Table, scope: Scope, mask: RowMask, fitting: bool = True, keep_missing: bool = False
+    ) -> Reading:
         """Classify all of the table's rows, and drop from `mask` those that cannot be classified.
 
-        Data that are not for `fitting` may well have no censored row.
+        Data that are not for `fitting` may well have no censored row. A missing value that is kept stays NaN.
         """
         label = self.variable.label
         lower, upper, flag = (self._numbers(name, table, scope) for name in ("lower", "upper", "flag"))
@@ -105,20 +109,25 @@ class Marker:
                 notes = (f"{unflagged:,} rows of {label} at or beyond a limit are not flagged, and count as seen.",)
 
         written = np.zeros(table.rows, dtype=bool) if written_side is None else written_side != 0
-        mask.drop(np.isnan(values) & (side == 0), f"{label} is missing")
+        absent = np.isnan(values) & (side == 0) & ~written
+        if not keep_missing:
+            mask.drop(absent, f"{label} is missing")
+        mask.drop(np.isnan(values) & written, f"the limit of {label} is missing")
         observed = values
         for direction, limit in limits.items():
             at_limit = (side == direction) & ~written
             # With a flag, a row that is seen needs no limit.
-            needed = at_limit if flag is not None else ~written
+            needed = at_limit if flag is not None else ~written & ~absent
             mask.drop(np.isnan(limit) & needed, f"the limit of {label} is missing")
             values = np.where(at_limit, limit, values)
         if written_side is not None:
             side = np.where(written, written_side, side)
             for direction in np.unique(written_side[written]).tolist():
                 limits[direction] = np.where(written_side == direction, values, limits.get(direction, np.nan))
-        if fitting and not side[mask.keep].any():
-            notes += (_nothing_censored(label, observed[mask.keep], limits),)
+        if fitting:
+            idle = {end: limit for end, limit in limits.items() if not (mask.keep & (side == end)).any()}
+            piles = _missed_piles(label, observed[mask.keep & ~absent & (side == 0)], idle) if idle else ()
+            notes += piles if side[mask.keep].any() else (f"No row of {label} is censored{LEAST_SQUARES}.", *piles)
         has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
         return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
 
@@ -163,8 +172,13 @@ class Marker:
         mask.drop(np.isnan(flag) & ~np.isnan(values), f"{label} is missing")
         if len(limits) < 2:
             return np.where(flag == 1, next(iter(limits), 0), 0).astype(np.int8)
+        if (blank := mask.keep & (flag == 1) & np.isnan(values)).any():
+            raise DataError(
+                f"{blank.sum():,} rows that {label!r} flags have no value, so with two limits their side is unknown. "
+                "Store the limit in those rows."
+            )
         to_lower, to_upper = (np.nan_to_num(np.abs(values - limits[side]), nan=np.inf) for side in (-1, 1))
-        return np.where((flag == 1) & ~np.isnan(values), np.where(to_lower <= to_upper, -1, 1), 0).astype(np.int8)
+        return np.where(flag == 1, np.where(to_lower <= to_upper, -1, 1), 0).astype(np.int8)
 
     def other_columns(self, table: Table, scope: Scope) -> dict[str, Column]:
         """The columns that the transform around the marker uses, as `size` in `log(cens(x, ...) / size)`."""
@@ -200,15 +214,17 @@ def _read_lab_results(text: pd.Series, name: str, lower: Any) -> tuple[np.ndarra
     return values, side if side.any() else None
 
 
-def _nothing_censored(label: str, values: np.ndarray, limits: Mapping[int, Any]) -> str:
-    """Explain a fit with no censored row, or refuse it if a limit just misses a pile of values."""
-    message = f"No row of {label} is censored, so this is ordinary least squares."
+def _missed_piles(label: str, values: np.ndarray, limits: Mapping[int, Any]) -> tuple[str, ...]:
+    """Point out a pile of values at an end whose limit catches no row. One that the limit just misses is an error."""
     distinct, counts = np.unique(values, return_counts=True)
-    for direction, limit in limits.items():
+    notes: tuple[str, ...] = ()
+    for direction, limit in limits.items() if len(values) else ():
         end = 0 if direction < 0 else -1
         if counts[end] >= max(3, 3 * np.median(counts)):
             pile = f"{counts[end]:,} rows pile up at {distinct[end]:.12g}"
             if np.ndim(limit) == 0 and 0 < abs(limit - distinct[end]) <= 1e-3 * abs(distinct[end]):
                 raise DataError(f"No row of {label!r} reaches the limit {limit:.12g}, but {pile}. Use that limit.")
-            message += f" But {pile}: check the limit."
-    return message
+            notes += (
+                f"No row of {label} is at its {'lower' if direction < 0 else 'upper'} limit, but {pile}: check the limit.",
+            )
+    return notes

@@ -9,6 +9,7 @@ from censjax.core.sandwich import Clusters
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.design import require_finite
 from censjax.inputs.rows import RowMask
+from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.table import Table, stripped_text
 
 
@@ -21,6 +22,8 @@ class Survey:
         df: the degrees of freedom of t quantiles, or None for normal ones.
         kept, labels: which of the data's rows are in the fit, and the labels of them all.
         description: how the standard errors are computed, in words.
+        kind: "clustered", "stratified", both or neither.
+        notes: what a reader should know of the design, or of the values in these rows.
     """
 
     weights: np.ndarray
@@ -32,6 +35,7 @@ class Survey:
     labels: pd.Index
     description: str
     notes: tuple[str, ...] = ()
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,10 @@ class SurveyOptions:
         """The design of the rows that the mask keeps."""
         weights = self.raw_weights(table, mask)
         weights = weights if self.weights is None else weights / weights.mean()
+        notes = stray_codes(table, mask)
         if self.cluster is None and self.strata is None:
             description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
-            return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description)
+            return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description, notes)
 
         units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))
         strata = np.zeros_like(units) if self.strata is None else mask.select(_codes(table, self.strata))
@@ -90,7 +95,8 @@ class SurveyOptions:
         parts = [f"{len(pairs):,} clusters of {self.cluster}"] if self.cluster else []
         parts += [f"{len(sizes):,} strata of {self.strata}"] if self.strata else []
         lonely = int((sizes == 1).sum())
-        notes = (f"Strata with one cluster ({lonely}) are centred at the grand mean.",) if lonely else ()
+        notes += (f"Strata with one cluster ({lonely}) are centred at the grand mean.",) if lonely else ()
+        kind = ", ".join(["clustered"] * bool(self.cluster) + ["stratified"] * bool(self.strata))
         description = f"{' in '.join(parts)}; t with {df:,} df"
         return Survey(
             weights,

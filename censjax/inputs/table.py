@@ -81,6 +81,10 @@ class Table:
             self._values[name] = _read(self.series(name), name)
         return self._values[name]
 
+    def numeric_variables(self) -> dict[str, np.ndarray]:
+        """Those that have been read so far."""
+        return {name: column for name, column in self._values.items() if isinstance(column, np.ndarray)}
+
     def numbers(self, name: str, *, measured: bool = True) -> np.ndarray:
         """A column that must be numeric."""
         column = self.values(name) if measured else _read(self.series(name, measured=False), name)

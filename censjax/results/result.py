@@ -114,7 +114,8 @@ class Result(Tabulated):
 
     @property
     def cov_type(self) -> str:
-        return self._survey.cov_type
+        """The option's value or, as in statsmodels, "cluster" for errors that follow clusters."""
+        return "cluster" if "clustered" in self._survey.kind else self._survey.cov_type
 
     @property
     def df_inference(self) -> int | None:
@@ -265,7 +266,7 @@ class Result(Tabulated):
         return text.assemble(self.title, sections)
 
     def __repr__(self) -> str:
-        return text.assemble(self.title, [self._table(self._coefficients, 0.05)])
+        return text.assemble(self.title, [self._table(self._coefficients, 0.05), text.notes(self.notes)])
 
     def _repr_html_(self) -> str:
         from censjax.report.notebook import result_html
@@ -274,10 +275,8 @@ class Result(Tabulated):
 
     def _kind_of_errors(self) -> str:
         """A few words with none of the user's own, which other packages would not escape."""
-        design = {" clusters of ": "clustered", " strata of ": "stratified"}
-        kinds = [kind for words, kind in design.items() if words in self._survey.description]
-        kinds = kinds or ["robust" if self.cov_type == "robust" else "Hessian"]
-        return ", ".join([*kinds, "weighted"] if self._survey.weight_name else kinds)
+        kind = self._survey.kind or ("robust" if self.cov_type == "robust" else "Hessian")
+        return f"{kind}, weighted" if self._survey.weight_name else kind
 
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""
