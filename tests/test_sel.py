@@ -226,3 +226,43 @@ def test_bad_input_names_its_cause(formula, change, options, message):
 def test_an_unconverged_fit_is_returned_only_on_request():
     fit = cj.sel(IV, iv_frame(), kernel="epanechnikov", bandwidth=0.002, allow_unconverged=True)
     assert not fit.converged and "not estimates" in fit.summary()
+
+
+def test_neighbourhoods_hold_enough_clusters_when_the_instrument_is_theirs():
+    rng, cluster, estimates = np.random.default_rng(0), np.arange(2000) // 40, []
+    for _ in range(30):
+        (x, confounder), (v, e) = rng.normal(size=(2, 50))[:, cluster], rng.normal(size=(2, 2000))
+        z = 0.7 * x + confounder + v
+        frame = pd.DataFrame({"y": z + 0.8 * confounder + e, "z": z, "x": x, "g": cluster})
+        estimates.append(cj.sel(IV, frame, cluster="g").params["z"] - np.cov(frame["y"], x)[0, 1] / np.cov(z, x)[0, 1])
+    assert abs(np.median(estimates)) < 0.04
+
+
+def test_cells_with_a_constant_outcome_fall_back_on_a_kernel():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.arange(600) % 3, "y": 1.0 * (rng.random(600) < 0.4)})
+    frame.loc[frame["g"] == 2, "y"] = 0
+    means = frame.groupby("g")["y"].mean()
+    np.testing.assert_allclose(cj.sel("y ~ 0 + C(g)", frame).params, means, atol=1e-7)
+
+
+def test_an_instrument_that_is_a_step_in_a_control_is_not_smoothed_away():
+    frame = iv_frame(1000).assign(age=np.arange(1000) % 45 + 20.0)
+    frame[["y", "z"]] += 2.0 * (frame[["age"]].to_numpy() % 5 == 0)
+    errors = cj.compare("y ~ age + [z ~ I(age % 5 == 0)]", frame).bse.loc["z"]
+    assert errors["validation"] < 1.1 * errors["2sls"]
+
+
+def test_the_summary_warns_of_a_wrong_form_and_of_too_few_instruments():
+    frame = iv_frame(controls=1)
+    assert "reject the model's form" in cj.sel(IV, frame.assign(y=frame["y"] + 4 * frame["x"] ** 2)).summary()
+    fit = cj.sel("y ~ [z + I(z**2) ~ x]", frame)
+    assert "fewer instruments" in fit.notes[0] and not fit.first_stage().any()
+
+
+def test_a_row_is_a_true_mapping():
+    def moment(p, row):
+        return row["y"] - p[0] - p[1] * row.get("z", 0.0) - row.get("absent", 0.0) * ("x" in row)
+
+    fit = cj.sel(moment, iv_frame(), given="x", start=[0, 0], **FIXED)
+    assert_same_fit(fit, cj.sel(IV, iv_frame(), **FIXED), 1e-7)

@@ -49,6 +49,12 @@ class SeriesSmoother(NamedTuple):
     def __call__(self, values: Array) -> Array:
         return (values * self.weights) @ self.basis.T @ self.inverse @ self.basis
 
+    def leverages(self) -> Array:
+        """(n,) the share of each row's own value in its fit."""
+        xp, step = namespace(self.basis), 2**14
+        blocks = (self.basis[:, first : first + step] for first in range(0, len(self.weights), step))
+        return self.weights * xp.concatenate([(self.inverse @ block * block).sum(axis=0) for block in blocks])
+
 
 class Missing(NamedTuple):
     """What turns g into ρ.

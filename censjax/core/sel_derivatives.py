@@ -109,9 +109,9 @@ def implied_instruments(near: Neighbourhoods, moments: Array, jacobian: Array) -
 
 
 @jax.jit
-def sel_scores(near: Neighbourhoods, moments: Array, jacobian: Array) -> Array:
-    """-a_j ρ_j, (p, N). A score belongs to a row, not to a neighbourhood."""
-    return -(implied_instruments(near, moments, jacobian) * moments[:, None]).sum(axis=0)
+def sel_scores(near: Neighbourhoods, moments: Array, jacobian: Array, extra: Array = 0.0) -> Array:
+    """-a_j (ρ_j + extra_j), (p, N). A score belongs to a row, not to a neighbourhood."""
+    return -(implied_instruments(near, moments, jacobian) * (moments + extra)[:, None]).sum(axis=0)
 
 
 @jax.jit

@@ -111,9 +111,9 @@ class SELProblem(NamedTuple):
         # The warm start stays on the device.
         return like(params, found._replace(memory=None))._replace(memory=found.memory)
 
-    def scores(self, params: Array) -> Array:
+    def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""
-        return like(params, sel_scores(self.near, *linearise(self.moments, params)))
+        return like(params, sel_scores(self.near, *linearise(self.moments, params), extra))
 
     def reweighted(self, factors: Array) -> "SELProblem":
         """Multiply the rows' weights by `factors` (n,). π and μ stay, since ρ does not feel small changes in them."""

@@ -14,7 +14,6 @@ from censjax.inputs.moment_data import MomentData
 
 _SMALLEST_CELL = 5
 _ROWS_PER_CELL = 15
-_KERNEL_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,8 @@ def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.nd
     observed, weights = 1.0 * data.observed, data.survey.weights
     suspect = ", ".join(for_response.variables)
 
-    dimension = len(everything.continuous)
-    suits_kernel = _cells_suffice(everything, observed) and (
-        dimension == 0 or (dimension == 1 and len(observed) <= _KERNEL_ROWS)
-    )
+    # With a continuous variable, the kernel's intervals covered 87% in simulations where the series' covered 93%.
+    suits_kernel = not everything.continuous and _cells_suffice(everything, observed)
     projection: Smoother
     if options.nuisance == "kernel" or (options.nuisance == "auto" and suits_kernel):
         projection, response_width = _kernel(for_response, observed[None], np.ones_like(observed), observed, weights)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from censjax.core.arrays import to_numpy
+from censjax.core.missing import SeriesSmoother
 from censjax.core.sandwich import meat
+from censjax.core.sel_problem import unsorted_moments
 from censjax.core.solvers import Solver
 from censjax.errors import OptionError
 from censjax.estimators.convergence import require_convergence
@@ -70,7 +72,7 @@ def sel(
     """
     survey, smoothing = SurveyOptions(weights, cluster, strata, cov_type), Smoothing(bandwidth, kernel, anchors)
     options, table = NuisanceOptions(missing, response, nuisance), Table(data, missing_codes)
-    if missing == "drop" and (auxiliary or (response, nuisance) != ("observed", "auto")):
+    if missing == "drop" and (auxiliary is not None or (response, nuisance) != ("observed", "auto")):
         raise OptionError('missing="drop" uses no auxiliary, response or nuisance option. Leave them out.')
     if missing == "ipw" and cov_type == "hessian":
         raise OptionError('cov_type="hessian" cannot allow for the estimated weights of missing="ipw". Use "robust".')
@@ -95,13 +97,12 @@ def _label(
     options: NuisanceOptions,
     notes: tuple[str, ...],
 ) -> SELResult:
-    solution, nuisance, near = solved.solution, solved.nuisance, solved.arrangement.near
-    scores = near.restore(solved.problem.scores(solution.params), len(data.observed))
-    if nuisance and options.missing == "ipw":
-        # Estimating π removes from the scores whatever response's own residual explains.
-        observed, probability, _ = nuisance.missing
-        scaled = scores / (data.survey.weights * np.where(observed, probability, 1.0))
-        scores = scores - data.survey.weights * (observed - probability) * nuisance.projection(scaled)
+    solution, nuisance, untransformed = solved.solution, solved.nuisance, None
+    if nuisance and isinstance(model, LinearModel):
+        untransformed = model.residuals(solution.params)[None]
+    elif nuisance:
+        untransformed = np.asarray(unsorted_moments(solved.problem.moments, solution.params))
+    scores = _scores(solved, data, untransformed)
 
     # Later tests run on one device, so that they need no other host.
     problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, devices=None)))
@@ -130,5 +131,26 @@ def _label(
         _surface=surface,
         _influence=influence,
         _linearised=options.missing == "ipw" and nuisance is not None,
-        _state=SELState(model, data, to_numpy(nuisance.missing) if nuisance else None, surface, influence),
+        _state=SELState(
+            model, data, to_numpy(nuisance.missing) if nuisance else None, untransformed, surface, influence
+        ),
     )
+
+
+def _scores(solved: SolvedSEL, data: MomentData, untransformed: np.ndarray | None) -> np.ndarray:
+    """Each row's score (p, n), with what the estimation of π and μ adds to it."""
+    near, params, count = solved.arrangement.near, solved.solution.params, len(data.observed)
+    if solved.nuisance is None:
+        return near.restore(solved.problem.scores(params), count)
+    (observed, probability, regression), weights, extra = solved.nuisance.missing, data.survey.weights, 0.0
+    probability = np.where(observed, probability, 1.0)
+    if isinstance(regression, SeriesSmoother):
+        # A row pulls μ towards itself, so its residual is taken as if it had been left out.
+        own, seen = np.minimum(regression.leverages(), 0.5), np.where(observed, np.asarray(untransformed), 0.0)
+        extra = near.arrange((seen - regression(seen)) * own / (1 - own) / probability)
+    scores = near.restore(solved.problem.scores(params, extra), count)
+    if regression is None:
+        # With plain weighting, estimating π removes from the scores whatever response's own residual explains.
+        surprise = observed - solved.nuisance.missing.probability
+        scores -= weights * surprise * solved.nuisance.projection(scores / (weights * probability))
+    return scores

@@ -1,5 +1,6 @@
 """Sets up and solves SEL for a model that has been read, with the Python driver."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
@@ -19,7 +20,7 @@ from censjax.inputs.conditioning import whitened
 from censjax.inputs.function_model import FunctionModel
 from censjax.inputs.linear_model import LinearModel
 from censjax.inputs.moment_data import MomentData
-from censjax.inputs.sizing import Sizing
+from censjax.inputs.sizing import Sizing, design_effect
 
 
 @dataclass(frozen=True)
@@ -59,27 +60,28 @@ _solve_on_device = jax.jit(SELProblem.solve, static_argnames="solver")
 def solve_linear(
     model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
 ) -> SolvedSEL:
-    _check_order(data, 1, len(model.regressors))
+    sizing = _sizing(data, 1, len(model.regressors))
     columns, nuisance = model.internal_columns(), None
     if data.incomplete:
         nuisance = estimate_nuisance(data, options, np.array(model.incomplete))
         # ρ is linear in g, so the columns are transformed once for every θ.
         columns = nuisance.missing.transform(columns)
-    sizing = Sizing(data.survey.weights, data.observed, 1, len(model.regressors), _features(model, data, columns))
-    arrangement = build_neighbourhoods(data.given, smoothing, sizing)
-    columns = arrangement.near.arrange(columns)
-    problem = engine.place(SELProblem(LinearMoments(columns[0], columns[1:]), arrangement.near))
-    del columns
-    solution = engine.solve(problem, problem.pilot(np.zeros(len(model.regressors))))
-    return SolvedSEL(problem, solution, model.offset, model.jacobian, arrangement, nuisance)
+
+    def solve(arrangement: Arrangement) -> SolvedSEL:
+        moments = LinearMoments(arrangement.near.arrange(columns[0]), arrangement.near.arrange(columns[1:]))
+        problem = engine.place(SELProblem(moments, arrangement.near))
+        solution = engine.solve(problem, problem.pilot(np.zeros(len(model.regressors))))
+        return SolvedSEL(problem, solution, model.offset, model.jacobian, arrangement, nuisance)
+
+    sizing = sizing if smoothing.is_fixed else _with_two_stage_residuals(sizing, model, data, columns)
+    return _widening(solve, build_neighbourhoods(data.given, smoothing, sizing), data, smoothing, sizing)
 
 
 def solve_function(
     model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
 ) -> SolvedSEL:
     start, count = model.parameters.flat, len(data.observed)
-    _check_order(data, model.moment.size, len(start))
-    sizing = Sizing(data.survey.weights, data.observed, model.moment.size, len(start), np.empty((0, count)))
+    sizing = _sizing(data, model.moment.size, len(start))
     arrangement = build_neighbourhoods(data.given, smoothing, sizing)
     near, zeros, nuisance = arrangement.near, np.zeros(len(start)), None
 
@@ -99,36 +101,52 @@ def solve_function(
         moments = replace(moments, missing=nuisance.missing)
         problem = engine.place(SELProblem(moments, near))
         pilot = problem.pilot(pilot)
-    if arrangement.adapts:
-        sizes = np.abs(near.restore(np.asarray(linearise(problem.moments, pilot)[0]), count))
-        arrangement = build_neighbourhoods(data.given, smoothing, replace(sizing, features=sizes))
-        problem = engine.place(SELProblem(replace(moments, order=arrangement.near.order), arrangement.near))
-        pilot = problem.pilot(pilot)
-    problem = problem.centred_at(pilot)
-    assert isinstance(problem.moments, RowMoments)
-    offset, jacobian = to_numpy((problem.moments.origin, problem.moments.basis))
-    return SolvedSEL(problem, engine.solve(problem, zeros), offset, jacobian, arrangement, nuisance)
 
+    def solve(chosen: Arrangement) -> SolvedSEL:
+        problem = engine.place(SELProblem(replace(moments, order=chosen.near.order), chosen.near))
+        problem = problem.centred_at(pilot if chosen is arrangement else problem.pilot(pilot))
+        assert isinstance(problem.moments, RowMoments)
+        offset, jacobian = to_numpy((problem.moments.origin, problem.moments.basis))
+        return SolvedSEL(problem, engine.solve(problem, zeros), offset, jacobian, chosen, nuisance)
 
-def _features(model: LinearModel, data: MomentData, columns: np.ndarray) -> np.ndarray:
-    """The size of the residuals of two-stage least squares, and what its first stage leaves unexplained."""
-    if len(data.given.terms) < 2:
-        return columns[:0]
-    instruments = whitened(
-        np.array([(column - column.mean()) / (column.std() or 1.0) for column in data.given.terms.values()])
+    sizing = replace(sizing, residuals=near.restore(np.asarray(linearise(problem.moments, pilot)[0]), count))
+    stale = not smoothing.is_fixed and (arrangement.adapts or sizing.skew_effect > 1)
+    return _widening(
+        solve, build_neighbourhoods(data.given, smoothing, sizing) if stale else arrangement, data, smoothing, sizing
     )
-    centred = columns - columns.mean(axis=1, keepdims=True)
-    loadings = np.column_stack([columns.mean(axis=1), centred @ instruments.T / len(data.observed)])
+
+
+def _widening(
+    solve: Callable[[Arrangement], SolvedSEL],
+    first: Arrangement,
+    data: MomentData,
+    smoothing: Smoothing,
+    sizing: Sizing,
+) -> SolvedSEL:
+    """If automatic neighbourhoods fail, as when an outcome is constant in one of them, try the widest ones."""
+    solved = solve(first)
+    if solved.solution.converged or smoothing.is_fixed or smoothing.kernel not in (None, "gaussian"):
+        return solved
+    wider = solve(build_neighbourhoods(data.given, smoothing, replace(sizing, cautious=True)))
+    return wider if wider.solution.converged else solved
+
+
+def _with_two_stage_residuals(sizing: Sizing, model: LinearModel, data: MomentData, columns: np.ndarray) -> Sizing:
+    terms = [(column - column.mean()) / (column.std() or 1.0) for column in data.given.terms.values()]
+    instruments = whitened(np.array(terms).reshape(-1, len(data.observed)))
+    loadings = np.column_stack([columns.mean(axis=1), columns @ instruments.T / len(data.observed)])
     slopes = np.linalg.lstsq(loadings[1:].T, loadings[0])[0]
     endogenous = np.linalg.inv(model.jacobian).T[[list(model.regressors).index(name) for name in model.endogenous]]
-    unexplained = endogenous @ centred[1:] - endogenous @ loadings[1:, 1:] @ instruments
-    return np.vstack([np.abs(columns[0] - slopes @ columns[1:]), unexplained])
+    unexplained = endogenous @ columns[1:] - endogenous @ loadings[1:, 1:] @ instruments if len(terms) > 1 else None
+    return replace(sizing, residuals=(np.r_[1.0, -slopes] @ columns)[None], unexplained=unexplained)
 
 
-def _check_order(data: MomentData, moments: int, parameters: int) -> None:
+def _sizing(data: MomentData, moments: int, parameters: int) -> Sizing:
     given = data.given
     if not given.continuous and (restrictions := (given.cells.max() + 1) * moments) < parameters:
         raise IdentificationError(
             f"{parameters} coefficients are not identified by {restrictions} restrictions: the conditioning "
             f"variables ({', '.join(given.variables) or 'none'}) take too few values. Add an instrument."
         )
+    effect = design_effect(given.terms.values(), data.survey.clusters)
+    return Sizing(data.survey.weights, data.observed, moments, parameters, effect)

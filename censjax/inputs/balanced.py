@@ -42,6 +42,10 @@ def balanced_neighbourhoods(
         columns -= np.array([np.bincount(cells, column) / np.bincount(cells) for column in columns])[:, cells]
     points = whitened(columns)
     dimension = len(points)
+    # A row far beyond the anchors would fall to the nearest of them alone.
+    radii = np.sqrt(np.einsum("dn,dn->n", points, points))
+    far = np.flatnonzero(radii > (edge := dimension**0.5 + 3))
+    points[:, far] *= (edge + np.log1p(radii[far] - edge)) / radii[far]
     axes, sharp = _telling_directions(points, sizing.features)
     points = (axes @ points).T
 
@@ -65,7 +69,7 @@ def balanced_neighbourhoods(
         shares = np.repeat(np.bincount(cells, sizing.weights), len(cloud)) / len(cloud)
         anchors = Anchors(np.tile(cloud, (cell_count, 1)), shares, np.repeat(np.arange(cell_count), len(cloud)))
     near = neighbourhoods(points, bandwidth, weights=sizing.weights, cells=cells, anchors=anchors, padded=True)
-    return _balanced(near, min(sizing.smallest, given.rows / 4)), None if exact else len(anchors.weights)
+    return _balanced(near, sizing.smallest), None if exact else len(anchors.weights)
 
 
 def _telling_directions(points: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, int]:
@@ -97,7 +101,7 @@ def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:
     """Sinkhorn's scaling of the rows' mass, while widening any neighbourhood that holds too few rows."""
     sampling, outer = np.asarray(near.rows.mass), np.asarray(near.anchors.weights)
     unweighted = near.rows._replace(mass=1.0 * (sampling > 0))
-    for round_ in range(1, _MAX_ROUNDS):
+    for round_ in range(1, _MAX_ROUNDS + 1):
         before = np.asarray(near.inverse_totals)
         coverage = np.asarray(spread_over_rows(replace(near, rows=unweighted), np.ones(len(outer))))
         near = with_mass(near, sampling / np.maximum(coverage, 1e-200))
@@ -105,8 +109,10 @@ def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:
         if round_ < _ROUNDS:
             continue
         thin = (np.asarray(neighbourhood_sizes(near)) < smallest) & (outer > 0)
-        if not thin.any():
+        if not thin.any() or round_ == _MAX_ROUNDS:
             break
+        # An anchor that stays thin is holding outliers alone, so the others must reach out to them too.
+        thin |= round_ > 2 * _ROUNDS
         wider = near.anchors._replace(spread=near.anchors.spread * np.where(thin, 1.4, 1.0))
         near = with_mass(replace(near, anchors=wider), near.rows.mass)
     # With these outer weights the last scaling is exact, however far the iteration is from its limit.

@@ -39,6 +39,10 @@ class Smoothing:
         if isinstance(self.bandwidth, str) and self.bandwidth != "auto":
             raise OptionError(f'bandwidth must be "auto", a number or one number a variable, not {self.bandwidth!r}.')
 
+    @property
+    def is_fixed(self) -> bool:
+        return not isinstance(self.bandwidth, str)
+
     def count(self) -> int | None:
         return int(self.anchors) if isinstance(self.anchors, Integral) else None
 
@@ -62,20 +66,18 @@ class Arrangement:
 
 
 def build_neighbourhoods(given: Conditioning, options: Smoothing, sizing: Sizing) -> Arrangement:
-    widths = {} if isinstance(options.bandwidth, str) else _widths(options.bandwidth, given)
+    widths = _widths(options.bandwidth, given) if options.is_fixed else {}
     if widths:
         return _fixed(given, widths, options, sizing)
 
-    complete = np.bincount(given.cells, sizing.observed)
-    count, dimension = len(complete), len(given.continuous)
-    if not dimension and _cells_suffice(complete, sizing):
-        words = f"{count:,} exact cells of {', '.join(given.discrete)}" if given.variables else "one, of all rows"
-        return Arrangement(cell_neighbourhoods(given.cells, count, sizing.weights, padded=True), words)
+    sizes, dimension = sizing.effective_counts(given.cells), len(given.continuous)
+    if not dimension and (options.is_fixed or _cells_suffice(sizes, sizing)):
+        words = f"{len(sizes):,} exact cells of {', '.join(given.discrete)}" if given.variables else "one, of all rows"
+        words += ", which need no kernel, bandwidth or anchors" * (options.is_fixed or options != Smoothing())
+        return Arrangement(cell_neighbourhoods(given.cells, len(sizes), sizing.weights, padded=True), words)
     # Exact matching must leave each cell room to resolve the continuous variables.
-    roomy = (
-        complete.min() >= 3 * SMALLEST * sizing.moments * dimension and count * dimension**2 <= sizing.resolution / 2
-    )
-    matched = bool(dimension > 0 and (count == 1 or roomy))
+    roomy = sizes.min() >= 3 * SMALLEST * dimension and len(sizes) * dimension**2 <= sizing.resolution / 2
+    matched = bool(dimension > 0 and (len(sizes) == 1 or roomy) and not sizing.cautious)
     if matched and dimension == 1:
         return _along_one_variable(given, options, sizing)
 
@@ -91,12 +93,13 @@ def build_neighbourhoods(given: Conditioning, options: Smoothing, sizing: Sizing
     return Arrangement(near, words, anchors, adapts=True)
 
 
-def _cells_suffice(complete: np.ndarray, sizing: Sizing) -> bool:
+def _cells_suffice(sizes: np.ndarray, sizing: Sizing) -> bool:
     """Whether no cell is too small, either to hold the hull or to be worth an instrument of its own."""
-    if len(complete) * sizing.moments <= sizing.parameters:
-        return bool(complete.min() > sizing.moments or len(complete) == 1)
-    few = len(complete) <= 2 * sizing.resolution + sizing.parameters
-    return bool(few and complete.min() >= _SMALLEST_CELL * sizing.moments)
+    if len(sizes) == 1 or sizing.cautious:
+        return len(sizes) == 1
+    if len(sizes) * sizing.moments <= sizing.parameters:
+        return True
+    return bool(len(sizes) <= 2 * sizing.resolution + sizing.parameters and sizes.min() >= SMALLEST)
 
 
 def _within(discrete: Mapping[str, Any]) -> str:
@@ -137,7 +140,7 @@ def _widths(bandwidth: Any, given: Conditioning) -> dict[str, float]:
     if isinstance(bandwidth, Mapping):
         widths = dict(bandwidth)
     elif np.ndim(bandwidth) == 0:
-        widths = dict.fromkeys(given.continuous, np.asarray(bandwidth).item())
+        widths = dict.fromkeys(given.continuous, _positive(np.asarray(bandwidth).item(), "bandwidth"))
     else:
         names = given.continuous if len(bandwidth) == len(given.continuous) else given.variables
         if len(bandwidth) != len(names):
@@ -146,9 +149,14 @@ def _widths(bandwidth: Any, given: Conditioning) -> dict[str, float]:
     for name in {*given.continuous, *widths}:
         if name not in given.variables or isinstance(given.variables[name], pd.Categorical):
             raise OptionError(f"bandwidth is given for {name!r}, which is not a numeric conditioning variable.")
-        if not isinstance(widths.get(name), Real) or not 0 < widths[name] < np.inf:
-            raise OptionError(f"The bandwidth of {name!r} must be a positive number, not {widths.get(name)!r}.")
+        _positive(widths.get(name), f"bandwidth of {name!r}")
     return widths
+
+
+def _positive(width: Any, what: str) -> float:
+    if not isinstance(width, Real) or not 0 < float(width) < np.inf:
+        raise OptionError(f"The {what} must be a positive number, not {width!r}.")
+    return float(width)
 
 
 def _fixed(given: Conditioning, widths: dict[str, float], options: Smoothing, sizing: Sizing) -> Arrangement:
@@ -179,7 +187,7 @@ def _with_kernel(
     # A cell that is too small to hold the hull borrows a few rows' worth of weight from the other cells.
     small = np.bincount(cells, sizing.observed) < _SMALLEST_CELL * sizing.moments
     if len(small) > 1 and small.any():
-        anchors = anchors._replace(leak=small[anchors.cells.astype(int)] * min(1.0, sizing.smallest / len(points)))
+        anchors = anchors._replace(leak=small[anchors.cells.astype(int)] * SMALLEST * sizing.moments / len(points))
         words += f"; {small.sum():,} small cells borrow from the rest"
     near = neighbourhoods(points, 1.0, kernel, weights=sizing.weights, cells=cells, anchors=anchors, padded=True)
     return Arrangement(near, words, None if exact else len(anchors.weights))

@@ -16,6 +16,7 @@ from censjax.errors import CensjaxError, DataError, OptionError
 from censjax.inputs.conditioning import Conditioning
 from censjax.inputs.design import require_finite
 from censjax.inputs.expressions import check_levels
+from censjax.inputs.limits import check_size
 from censjax.inputs.moment_data import MomentData, MomentRows
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
@@ -42,6 +43,7 @@ class Parameters:
             raise OptionError('start must hold numbers, as in start={"a": 0.0, "b": 1.0}.') from error
         if not flat.size or not jnp.isfinite(flat).all():
             raise OptionError('start must hold finite numbers, as in start={"a": 0.0, "b": 1.0}.')
+        check_size(1, flat.size, "start; train a larger model on core.sel_objective with optax")
         # JAX sorts a dict's keys, so each value's place in its order is looked up from the user's.
         named = dict(_named(start, unravel(jnp.arange(flat.size, dtype=float)), ""))
         places = np.array(list(named.values()))
@@ -85,22 +87,28 @@ class TracedFunction:
 
     @classmethod
     def of(cls, function: RowCallable, parameters: Parameters, table: Table) -> "TracedFunction":
-        def flattened(flat: Array, row: Mapping[str, Array]) -> Array:
-            parts = jax.tree.leaves(function(parameters.unflatten(flat), row))
+        names, read = table.names, dict[str, Array]()
+
+        def call(flat: Array, value: Callable[[str], Array]) -> Array:
+            parts = jax.tree.leaves(function(parameters.unflatten(flat), _Row(names, value)))
             return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
 
-        spy = _Spy(table)
+        def record(name: str) -> Array:
+            table.require(name)
+            read[name] = np.float64(0)
+            return jnp.zeros(())
+
         try:
-            size = jax.eval_shape(lambda flat: flattened(flat, spy), parameters.flat).size
-            program = Fingerprinted.of(jax.jit(flattened), parameters.flat, dict.fromkeys(spy.read, np.float64(0)))
+            size = jax.eval_shape(lambda flat: call(flat, record), parameters.flat).size
+            program = Fingerprinted.of(jax.jit(lambda flat, row: call(flat, row.__getitem__)), parameters.flat, read)
         except CensjaxError:
             raise
-        except (TypeError, KeyError, IndexError, ValueError) as error:
+        except (AttributeError, TypeError, LookupError, ValueError) as error:
             raise OptionError(
                 "The function must take the parameters and one row, and use jax.numpy with no Python `if` on "
                 f"their values. It raised {type(error).__name__}: {str(error).splitlines()[0]}"
             ) from error
-        return cls(program, tuple(spy.read), size)
+        return cls(program, tuple(read), size)
 
     def __call__(self, flat: Array, row: Mapping[str, Array]) -> Array:
         return self.program.function(flat, {name: row[name] for name in self.columns})
@@ -115,20 +123,26 @@ def _unpickled(packed: bytes) -> TracedFunction:
     return TracedFunction(Fingerprinted(jax.jit(function), packed), columns, size)
 
 
-class _Spy(dict):
-    """A row that records which columns are asked of it."""
+class _Row(Mapping[str, Array]):
+    """One row of a table, whose values are fetched only when they are read."""
 
-    def __init__(self, table: Table) -> None:
-        super().__init__()
-        self._table = table
+    def __init__(self, columns: Sequence[str], value: Callable[[str], Array]) -> None:
+        self._columns, self._value = columns, value
 
-    @property
-    def read(self) -> list[str]:
-        return list(self)
+    def __getitem__(self, name: str) -> Array:
+        return self._value(name)
 
-    def __missing__(self, name: str) -> Array:
-        self._table.require(name)
-        return self.setdefault(name, jnp.zeros(()))
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 @dataclass(frozen=True)
@@ -164,6 +178,8 @@ def read_function_model(
             check_levels(column, name)
     read = {name: table.numbers(name) for name in moment.columns}
     endogenous = {name: column for name, column in read.items() if name not in exogenous}
+    widths = {name: 1 if isinstance(c, np.ndarray) else len(c.categories) for name, c in exogenous.items()}
+    check_size(table.rows, sum(widths.values()) + moment.size * len(parameters.names), "given")
     rows = MomentRows(table, exogenous, endogenous, auxiliary, survey, keep_missing)
     while not rows.has_overlap(conditioning := Conditioning.of(rows.mask.count, rows.mask.select_all(exogenous))):
         pass

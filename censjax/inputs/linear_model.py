@@ -8,7 +8,7 @@ import pandas as pd
 
 from censjax.core.scaling import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
-from censjax.inputs.conditioning import Conditioning
+from censjax.inputs.conditioning import FEW_VALUES, Conditioning
 from censjax.inputs.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
 from censjax.inputs.expressions import Expression, Scope
 from censjax.inputs.formula import INTERCEPT, Formula, Terms, expressions, parse_formula
@@ -19,6 +19,10 @@ from censjax.inputs.table import Column, Table, take
 
 # No column can have this name, since backticks quote names.
 _OUTCOME = "`"
+_FEW_INSTRUMENTS = (
+    "There are fewer instruments than endogenous regressors. The coefficients are identified only if those "
+    "regressors' means curve differently with the exogenous variables."
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class LinearModel:
     offset: np.ndarray
     jacobian: np.ndarray
     scale: float
+
+    def residuals(self, params: np.ndarray) -> np.ndarray:
+        """(n,) over `scale`, at the internal parameters θ."""
+        pairs = zip(self.offset + self.jacobian @ params, self.regressors.values(), strict=True)
+        return (self.y - sum(coefficient * column for coefficient, column in pairs)) / self.scale
 
     def internal_columns(self) -> np.ndarray:
         """(1 + p, n) the outcome and regressors whose residual at θ is the model's, over `scale`."""
@@ -115,7 +124,7 @@ def _read(
         join(evaluate_terms(exogenous_terms, variables, count, scope).values()) if formula.instruments else controls
     )
     terms = {name: column for name, column in instruments.items() if name != "Intercept"}
-    given = Conditioning(count, _conditioning_variables(exogenous_terms, variables, table, scope), terms)
+    given = Conditioning(count, _conditioning_variables(formula, variables, table, scope), terms)
     if not rows.has_overlap(given):
         return None
     if observed.sum() <= len(controls) + len(endogenous):
@@ -155,7 +164,8 @@ def _read(
         scale=scale,
     )
     always_seen = {name: column for name, column in others.items() if name not in gappy}
-    return model, rows.read(given, always_seen, (redundancy_note(lost),) if lost else ())
+    notes = (redundancy_note(lost),) if lost else ()
+    return model, rows.read(given, always_seen, notes + (_FEW_INSTRUMENTS,) * (len(excluded) < len(endogenous)))
 
 
 def _check_identified(
@@ -185,21 +195,27 @@ def _check_identified(
 
 
 def _conditioning_variables(
-    terms: Terms, variables: Mapping[str, Column], table: Table, scope: Scope
+    formula: Formula, variables: Mapping[str, Column], table: Table, scope: Scope
 ) -> dict[str, Column]:
-    """The factors of the exogenous terms, each piece of information once.
+    """The factors of the exogenous terms, without smooth transforms of variables that are there already.
 
     A factor stays as it is written, since the user vouches for I(distance < 10) and not for distance.
     """
-    factors = [(factor, factor.columns(table, scope)) for factor in expressions(terms)]
-    bare = {factor.column for factor, _ in factors}
+    controls = expressions(formula.exogenous)
+    factors = [
+        (factor, factor.columns(table, scope)) for factor in expressions(formula.exogenous + formula.instruments)
+    ]
+    bare, written = {factor.column for factor, _ in factors}, {factor.code for factor in controls}
     chosen: dict[str, Column] = {}
     for factor, names in factors:
         categorical = [Expression(call.args[0]) for call in factor.calls("C") if call is factor.tree]
         inner = categorical[0] if categorical else factor
-        if not factor.column and bare.issuperset(names):
-            continue
         values = variables[inner.column] if inner.column else inner.evaluate(variables, scope)
+        # Smoothing would blur a step, or an instrument that is nothing but a shape in the controls.
+        shape = factor.code not in written and {control.column for control in controls}.issuperset(names)
+        step = np.ndim(values) == 1 and not inner.column and len(pd.unique(np.asarray(values))) <= FEW_VALUES
+        if not factor.column and bare.issuperset(names) and not shape and not step:
+            continue
         if categorical or isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
             chosen[inner.label] = pd.Categorical(values).remove_unused_categories()
         elif isinstance(values, np.ndarray | pd.Series) and values.ndim == 1 and values.dtype.kind in "fiub":

@@ -9,11 +9,10 @@ import pandas as pd
 from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.conditioning import Conditioning
 from censjax.inputs.design import require_finite
+from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
 from censjax.inputs.rows import RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import Column, Table, is_missing
-
-MAX_CONDITIONING_VARIABLES = 100
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class MomentRows:
         survey: SurveyOptions,
         keep_missing: bool,
     ) -> None:
-        names = [auxiliary] if isinstance(auxiliary, str) else list(auxiliary or ())
+        names = [auxiliary] if isinstance(auxiliary, str) else list(() if auxiliary is None else auxiliary)
         for name in set(names) & {*exogenous, *endogenous}:
             raise OptionError(f"{name!r} is in the model already, so it cannot be auxiliary.")
         self._table, self._survey = table, survey

@@ -43,7 +43,10 @@ def read_hypothesis(hypothesis: Hypothesis, names: Sequence[str]) -> tuple[str, 
 
     def function(coefficients: Array) -> Any:
         # `_equations` has let through only arithmetic on these names.
-        return eval(code, {"__builtins__": {}} | _FUNCTIONS | {f"_b{i}": b for i, b in enumerate(coefficients)})
+        try:
+            return eval(code, {"__builtins__": {}} | _FUNCTIONS | {f"_b{i}": b for i, b in enumerate(coefficients)})
+        except (ArithmeticError, TypeError) as error:
+            raise OptionError(f"Cannot evaluate the hypothesis {text!r}: {error}.") from error
 
     linear = all(_degree(gap) <= 1 for gap in gaps)
     return text.replace("`", ""), _linear(function, len(names)) if linear else _differentiated(function)

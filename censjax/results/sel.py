@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.neighbours import neighbourhood_sizes
-from censjax.errors import ConvergenceError
+from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.expressions import caller_scope
 from censjax.inputs.function_model import RowCallable
 from censjax.inputs.linear_model import LinearModel
 from censjax.results import sel_diagnostics as diagnostics
 from censjax.results import summary as text
+from censjax.results.censored import describe
 from censjax.results.partial_effects import average_partial_effects
 from censjax.results.result import Result, Test
 from censjax.results.sel_state import SELState
@@ -114,7 +115,19 @@ class SELResult(Result):
             for name, strength in self.first_stage().items()
         }
         title = f"Endogenous regressors: {100 * (1 - alpha):g}% profile intervals and instrument strength"
-        return [f"{title}\n{text.facts(lines)}"] if lines else []
+        return [f"{title}\n{text.facts(lines)}" * bool(lines), self._specification()]
+
+    def _specification(self) -> str:
+        try:
+            test = self.specification_test()
+        except OptionError:
+            return ""
+        warning = (
+            "The data reject the model's form. SEL relies on it at every value of the exogenous variables, so "
+            "it can then be biased where two-stage least squares is not. Add the missing curves or "
+            "interactions, and see compare()."
+        )
+        return f"{describe([test])}\n{text.notes([warning] * (test.pvalue < 0.05))}".strip()
 
     def _profile_in_words(self, name: str, alpha: float) -> str:
         try:

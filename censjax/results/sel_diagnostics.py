@@ -22,6 +22,8 @@ _BLOCK = 4096
 
 def first_stage_strength(model: LinearModel, data: MomentData) -> dict[str, float]:
     """The robust F statistic of the excluded instruments, for each endogenous regressor, on the complete rows."""
+    if not model.endogenous:
+        return {}
     weights = data.survey.weights * data.observed
     controls = [column for name, column in model.instruments.items() if name in model.regressors]
     excluded = np.array([column for name, column in model.instruments.items() if name not in model.regressors])
@@ -30,13 +32,18 @@ def first_stage_strength(model: LinearModel, data: MomentData) -> dict[str, floa
     def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
         return values - SeriesSmoother.of(basis, weights)(values) if len(basis) else values
 
-    strengths = {}
-    for name in model.endogenous:
-        instruments, target = residual(excluded, base), residual(model.regressors[name], base)
-        instruments /= np.linalg.norm(instruments, axis=1, keepdims=True)
+    instruments = residual(excluded, base)
+    instruments /= np.linalg.norm(instruments, axis=1, keepdims=True)
+    targets = residual(np.array([model.regressors[name] for name in model.endogenous]), base)
+    fitted, strengths = targets - residual(targets, instruments), {}
+    for place, name in enumerate(model.endogenous):
+        # Sanderson and Windmeijer: the instruments must explain what the other regressors' first stages do not.
+        others = np.arange(len(targets)) != place
+        slopes = np.linalg.lstsq((fitted[others] * weights**0.5).T, fitted[place] * weights**0.5)[0]
+        target, spare = targets[place] - slopes @ targets[others], len(instruments) - others.sum()
         scores = instruments * weights * residual(target, instruments)
         total, spread = instruments @ (weights * target), meat([(scores, slice(None))], data.survey.clusters)
-        strengths[name] = float(total @ np.linalg.lstsq(spread, total)[0]) / len(total)
+        strengths[name] = float(total @ np.linalg.lstsq(spread, total)[0] / spare) if spare > 0 else 0.0
     return strengths
 
 
@@ -71,7 +78,7 @@ def efficiency_bounds(state: SELState, names: tuple[str, ...]) -> pd.DataFrame:
         raise OptionError('Efficiency bounds compare samples, so they need missing values and missing="efficient".')
     problem, count = state.problem, len(state.data.observed)
     transformed, jacobian = linearise(problem.moments, state.surface.best.params)
-    weighted = problem.near.arrange(state.missing._replace(regression=None).transform(state.untransformed_moments()))
+    weighted = problem.near.arrange(state.missing._replace(regression=None).transform(state.untransformed))
 
     def bound(moments: np.ndarray) -> np.ndarray:
         instruments = np.asarray(implied_instruments(problem.near, moments, jacobian))
@@ -95,7 +102,7 @@ def specification_test(state: SELState) -> Test:
 
     # Neighbouring anchors say the same, so a few of them, each with its neighbours' weight, are enough.
     used = np.flatnonzero(near.anchors.weights > 0)
-    groups = np.array_split(used, min(len(used), _TEST_ANCHORS // len(moments)))
+    groups = np.array_split(used, min(len(used), max(_TEST_ANCHORS // len(moments) // (1 if count < 50_000 else 4), 8)))
     chosen = np.array([group[len(group) // 2] for group in groups])
     curvature, axes = np.linalg.eigh(np.moveaxis(variances[..., chosen], -1, 0))
     shares = np.array([near.anchors.weights[group].sum() for group in groups])
