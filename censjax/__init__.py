@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from censjax.report.tables import table
     from censjax.results.censored import MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
+    from censjax.results.joint import JointResult
     from censjax.results.ols import OLSResult
     from censjax.results.result import Result, Test
     from censjax.results.sel import SELResult
@@ -49,6 +50,7 @@ __all__ = [
     "Design",
     "FormulaError",
     "IdentificationError",
+    "JointResult",
     "MLEResult",
     "MonteCarlo",
     "OLSResult",
@@ -92,6 +94,7 @@ _HOMES = {
     "replicate": "simulate.replications",
     "CensoredComparison": "results.comparison",
     "Comparison": "results.comparison",
+    "JointResult": "results.joint",
     "MLEResult": "results.censored",
     "OLSResult": "results.ols",
     "Result": "results.result",

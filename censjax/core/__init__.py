@@ -2,6 +2,8 @@
 
 from censjax.core.censored import CensoredFit, CensoredParams, censored_loglik, fit_censored
 from censjax.core.intervals import Profiles, ProfileSets
+from censjax.core.joint.fit import JointFit, fit_joint
+from censjax.core.joint.natural import JointParams
 from censjax.core.missing import KernelSmoother, Missing, SeriesSmoother, fit_logit, smoothed_missing
 from censjax.core.neighbours import Anchors, Neighbourhoods, cell_neighbourhoods, neighbourhoods
 from censjax.core.newton import Status
@@ -15,6 +17,8 @@ __all__ = [
     "CensoredFit",
     "CensoredParams",
     "Clusters",
+    "JointFit",
+    "JointParams",
     "KernelSmoother",
     "MLEFit",
     "Missing",
@@ -28,6 +32,7 @@ __all__ = [
     "cell_neighbourhoods",
     "censored_loglik",
     "fit_censored",
+    "fit_joint",
     "fit_linear_sel",
     "fit_logit",
     "fit_mle",

@@ -21,7 +21,7 @@ RowFunction = Callable[[Mapping[str, Array], Mapping[str, Array]], Array]
 
 
 class Index(NamedTuple):
-    """A named group of parameters: the coefficients on a design, or one scalar if `design` is None."""
+    """A named group of parameters: the coefficients on a design or, if `design` is None, plain scalars."""
 
     name: str
     design: str | None = None
@@ -30,9 +30,15 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each index's parameters lie in the flat vector."""
+    """Where each index's parameters lie in the flat vector.
+
+    Attributes:
+        wide: differentiate in all indices at once, so that the program does not grow with their number.
+            Only then may an index with no design hold several scalars, which the row gets as a list.
+    """
 
     indices: tuple[Index, ...]
+    wide: bool = False
 
     @property
     def slices(self) -> dict[str, slice]:
@@ -54,7 +60,7 @@ class Layout:
 
     def only(self, *names: str) -> "Layout":
         """The layout of a model that has just these indices."""
-        return Layout(tuple(index for index in self.indices if index.name in names))
+        return Layout(tuple(index for index in self.indices if index.name in names), self.wide)
 
     def mask(self, name: str) -> np.ndarray:
         """(p,) True at the parameters of one index."""
@@ -66,18 +72,22 @@ class Block(NamedTuple):
 
     Attributes:
         designs: each (k, B). Rows lie along the last axis, over which arithmetic vectorises.
-        columns: each (B,).
+        columns: each (B,), or (m, B) to give each row a vector.
         weights: (B,).
+        shared: further columns, which are the same for every row and have no axis for the rows.
     """
 
     designs: dict[str, Array]
     columns: dict[str, Array]
     weights: Array
+    shared: dict[str, Array] | None = None
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
     """The weighted sum of `row` over a block, with its derivatives, packed as `unpack` reads them."""
+    if layout.wide:
+        return _wide_derivatives(row, layout, params, block)
     names = [index.name for index in layout.indices]
 
     def second_order(at: dict[str, Array], columns: dict[str, Array]) -> tuple[Array, dict, dict]:
@@ -118,20 +128,67 @@ def unpack(packed: Array, layout: Layout) -> tuple[Array, Array, Array]:
 def block_scores(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
     """Each row's weighted gradient, (p, B)."""
     slopes = over_rows(jax.grad(row), layout, params, block)
-    parts = [slopes[i.name] * block.weights * _design(i.design, block) for i in layout.indices]
+    parts = [jnp.asarray(slopes[i.name]) * block.weights * _design(i.design, block) for i in layout.indices]
     return jnp.concatenate(parts)
 
 
 def over_rows(function: Callable, layout: Layout, params: Array, block: Block) -> Array:
     """Apply a function of one row's indices and columns to every row of a block."""
-    parts = layout.split(params)
-    at = {i.name: parts[i.name] @ block.designs[i.design] if i.design else parts[i.name][0] for i in layout.indices}
-    # Scalars stay unbatched, so that what depends on them alone is computed once.
-    axes = {index.name: 0 if index.design else None for index in layout.indices}
-    return jax.vmap(function, in_axes=(axes, 0))(at, block.columns)
+    return _at_indices(function, layout, _indices(layout, params, block), block)
 
 
 block_values = jax.jit(over_rows, static_argnums=(0, 1))
+
+
+def _indices(layout: Layout, params: Array, block: Block) -> dict[str, Array]:
+    parts = layout.split(params)
+    return {i.name: parts[i.name] @ block.designs[i.design] if i.design else parts[i.name] for i in layout.indices}
+
+
+def _at_indices(function: Callable, layout: Layout, at: dict[str, Array], block: Block) -> Array:
+    at = {i.name: at[i.name] if i.design else list(at[i.name]) if i.size > 1 else at[i.name][0] for i in layout.indices}
+    # Scalars stay unbatched, so that what depends on them alone is computed once.
+    axes = {index.name: 0 if index.design else None for index in layout.indices}
+    shared = block.shared or {}
+    return jax.vmap(lambda at, columns: function(at, columns | shared), in_axes=(axes, -1))(at, block.columns)
+
+
+def _wide_derivatives(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
+    """Differentiate the block's sum, so that work on the scalars alone is not repeated for each row."""
+    linear = [index for index in layout.indices if index.design]
+    plain = Layout(tuple(index for index in layout.indices if not index.design))
+    places, at = layout.split(np.arange(layout.size)), _indices(layout, params, block)
+    scalar_places = np.array([place for index in plain.indices for place in places[index.name]], dtype=int)
+    point, count = ({index.name: at[index.name] for index in linear}, params[scalar_places]), len(linear)
+
+    def total(point: tuple[dict[str, Array], Array]) -> Array:
+        return jnp.sum(_at_indices(row, layout, point[0] | plain.split(point[1]), block) * block.weights)
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        tangent = {index.name: jnp.full_like(at[index.name], direction[i]) for i, index in enumerate(linear)}
+        found, (_, curvatures) = jax.jvp(jax.value_and_grad(total), (point,), ((tangent, direction[count:]),))
+        return found, curvatures
+
+    second_order = jax.jit(lambda: jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size)))
+    # The branch is a barrier to fusion, as in `block_derivatives`.
+    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = jax.lax.cond(
+        in_any_lane(jnp.isfinite(params).all()),
+        second_order,
+        lambda: jax.tree.map(lambda leaf: jnp.full(leaf.shape, jnp.nan), jax.eval_shape(second_order)),
+    )
+    designs, cells = [_design(index.design, block) for index in linear], {}
+    gradient = []
+    for a, (index, design) in enumerate(zip(linear, designs, strict=True)):
+        with_scalars = design @ jnp.concatenate([slopes[index.name][None], curvatures[index.name][count:]]).T
+        gradient.append(with_scalars[:, 0])
+        cells[a, count] = with_scalars[:, 1:]
+        cells |= {(a, b): (design * curvatures[index.name][b]) @ designs[b].T for b in range(a, count)}
+    cells[count, count], parts = scalar_curvatures[count:], range(count + 1)
+    hessian = jnp.block([[cells[a, b] if a <= b else cells[b, a].T for b in parts] for a in parts])
+    order = np.argsort(np.concatenate([*(places[index.name] for index in linear), scalar_places]))
+    return jnp.concatenate(
+        [value[None], jnp.concatenate([*gradient, scalar_slopes])[order], hessian[np.ix_(order, order)].ravel()]
+    )
 
 
 def _design(name: str | None, block: Block) -> Array:

@@ -12,8 +12,8 @@ from censjax.core.normal_model import Scalars
 
 # Bumps narrower than the law have bounded scores, so their tests keep their size where those
 # of the third and fourth moments do not.
-_BUMP_CENTRES = np.array([-1.3, 0.0, 1.3])
-_BUMP_LOG_WIDTH = np.log(0.6)
+BUMP_CENTRES = np.array([-1.3, 0.0, 1.3])
+BUMP_LOG_WIDTH = np.log(0.6)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Departures:
         value, slopes = jax.value_and_grad(self.row)(at, columns)
 
         def bumps(location: str, log_sd: str) -> Array:
-            moved = {location: at[location] + jnp.exp(at[log_sd]) * _BUMP_CENTRES, log_sd: at[log_sd] + _BUMP_LOG_WIDTH}
+            moved = {location: at[location] + jnp.exp(at[log_sd]) * BUMP_CENTRES, log_sd: at[log_sd] + BUMP_LOG_WIDTH}
             return jnp.expm1(self.row({**at, **moved}, columns) - value)
 
         return {"regressor": bumps("theta", "log_sigma_v"), "error": bumps("gamma", "log_sigma_e"), "slopes": slopes}

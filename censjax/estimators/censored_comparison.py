@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import ConvergenceError, DataError, OptionError, check_choice
+from censjax.estimators.joint.comparison import compare_joint
 from censjax.estimators.law_choice import LawEvidence
-from censjax.estimators.mle import exogenous_sample, mle_result
+from censjax.estimators.mle import exogenous_sample, mle_result, needs_joint_model, refuse_in_joint_model
 from censjax.estimators.practices import METHODS, Practices
 from censjax.inputs.censored_data import CensoredData, CensoredModel, CensoredReader
 from censjax.inputs.expressions import caller_scope
+from censjax.inputs.joint.data import JointData, JointReader
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.censored import MLEResult
@@ -25,6 +27,8 @@ def compare_censored(
     formula: str,
     data: Any,
     *,
+    family: str = "gaussian",
+    missing: str = "drop",
     substitute: float | str | None = None,
     known_mean: float | str | None = None,
     assume: str = "normal",
@@ -40,8 +44,15 @@ def compare_censored(
     check_choice("assume", assume, ("normal", "independent"))
     if cov_type != "robust":
         raise OptionError('compare needs cov_type="robust", as most of its estimators fit a misspecified model.')
+    table, survey = Table(data, missing_codes), SurveyOptions(weights, cluster, strata)
+    if needs_joint_model(formula, family, missing):
+        others = {"substitute": substitute, "known_mean": known_mean, "censoring": censoring}
+        refuse_in_joint_model(others | {"assume": None if assume == "normal" else assume})
+        return compare_joint(
+            JointReader(formula, family, proxy, missing, table, caller_scope(), survey), mixture, _facts
+        )
     model = CensoredModel(formula, proxy, censoring, missing_codes=missing_codes)
-    reader = CensoredReader(model, Table(data, missing_codes), caller_scope(), SurveyOptions(weights, cluster, strata))
+    reader = CensoredReader(model, table, caller_scope(), survey)
     sample = exogenous_sample(reader)
     practices, evidence = Practices(reader, sample, substitute, known_mean, assume), LawEvidence(sample)
 
@@ -86,7 +97,7 @@ def _reading(default: Result | None) -> str:
     return f"{advice} The estimate to report is mle, which uses the {default.dist} law, because {default.reason}."
 
 
-def _facts(data: CensoredData) -> dict[str, str]:
+def _facts(data: CensoredData | JointData) -> dict[str, str]:
     facts = {"Outcome": data.outcome, "Standard errors": data.survey.description, "Weights": data.survey.weight_name}
     facts["Rows dropped"] = "; ".join(f"{cause} ({count:,})" for cause, count in data.rows.dropped.items())
     return {label: value for label, value in facts.items() if value}

@@ -16,9 +16,10 @@ def compare(formula: str, data: Any, **options: Any) -> Comparison:
 
     With a `cens` marker these are the methods of `ols`, the normal MLE and the default `mle`. The options
     are `weights`, `cluster`, `strata`, `missing_codes`, `proxy` and `censoring` as in `mle`; `substitute`,
-    `known_mean` and `assume` as in `ols`; and `mixture=True` to add the mixture MLE.
+    `known_mean` and `assume` as in `ols`; and `mixture=True` to add the mixture MLE. For the other models
+    of `mle`, which take its `family` and `missing` too, they are complete cases, the naive fit and the MLEs.
 
-    Without one they are complete-case 2SLS, validation-sample SEL, inverse-probability weighting and
+    Without a marker they are complete-case 2SLS, validation-sample SEL, inverse-probability weighting and
     efficient SEL. The options are those of `sel`.
     """
     parsed = parse_formula(formula)

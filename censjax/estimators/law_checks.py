@@ -1,6 +1,7 @@
 """Tests of a fitted law: against complete cases, against departures from it, and for independent censoring."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from censjax.core.likelihood import Group, Likelihood
 from censjax.core.normal_search import FLAT, NEVER_CENSORED
 from censjax.core.sandwich import bread
 from censjax.errors import ConvergenceError
-from censjax.estimators.law_fit import LawFit, search
+from censjax.estimators.law_fit import LawFit, LikelihoodFit, search
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.distributions import joint_pvalue
 from censjax.results.result import Test
@@ -26,15 +27,17 @@ _CHECKS = {
 }
 
 
-def against_complete_cases(name: str, fit: LawFit, free: LawFit) -> Contrast:
+def against_complete_cases(name: str, fit: LikelihoodFit, free: LikelihoodFit) -> Contrast:
     survey = fit.sample.data.survey
     ours, theirs = (f.outcome_map[1] @ f.inverse for f in (fit, free))
+    # Both likelihoods begin with the same groups of complete rows.
+    free_rows = {g.row: f.row for g, f in zip(fit.likelihood.groups, free.likelihood.groups, strict=False)}
 
     def gap(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
         block = group.rows.nearest_copy(place)
         effect = ours @ np.asarray(block_scores(group.row, fit.layout, fit.solution.params, block))
-        if group.row is fit.likelihood.groups[0].row:
-            scores = block_scores(free.likelihood.groups[0].row, free.layout, free.solution.params, block)
+        if group.row in free_rows:
+            scores = block_scores(free_rows[group.row], free.layout, free.solution.params, block)
             effect -= theirs @ np.asarray(scores)
         return effect, group.rows.positions[place]
 
@@ -42,15 +45,27 @@ def against_complete_cases(name: str, fit: LawFit, free: LawFit) -> Contrast:
 
 
 def normality_checks(fit: LawFit) -> tuple[Test, ...]:
-    """Score tests of each part of the normal model, which allow for the estimation and the sampling design."""
-    survey, size, count = fit.sample.data.survey, fit.layout.size, sum(_CHECKS.values())
+    return score_tests(fit, _CHECKS, lambda row, block, _: _moments(fit, row, block))
+
+
+def score_tests(
+    fit: LikelihoodFit, checks: Mapping[str, int], moments: Callable[[Any, Block, np.ndarray], np.ndarray]
+) -> tuple[Test, ...]:
+    """Test each part of a model, allowing for the estimation and the sampling design.
+
+    Args:
+        checks: each hypothesis, with its number of moments.
+        moments: maps a row function, a block and its unweighted scores (p, B) to the moments (m, B).
+    """
+    survey, size, count = fit.sample.data.survey, fit.layout.size, sum(checks.values())
     total, gram = np.zeros(count), np.zeros((size + count, size))
 
     def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         block = group.rows.blocks[place]
         scores = np.asarray(block_scores(group.row, fit.layout, fit.solution.params, block))
-        both = np.concatenate([scores, _moments(fit, group.row, block) * block.weights])
-        return both, both @ (scores / np.where(block.weights > 0, block.weights, 1.0)).T, group.rows.positions[place]
+        unweighted = scores / np.where(block.weights > 0, block.weights, 1.0)
+        both = np.concatenate([scores, moments(group.row, block, unweighted) * block.weights])
+        return both, both @ unweighted.T, group.rows.positions[place]
 
     def stacked() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for both, products, positions in fit.likelihood.each_block(of_block):
@@ -63,8 +78,8 @@ def normality_checks(fit: LawFit) -> tuple[Test, ...]:
     # Estimating the parameters removes the part of each moment that their scores explain.
     unexplained = np.c_[-gram[size:] @ bread(-gram[:size], FLAT), np.eye(count)]
     left, whole = unexplained @ spread @ unexplained.T, spread[size:, size:]
-    ends = np.cumsum(list(_CHECKS.values()))
-    parts = {words: slice(end - width, end) for (words, width), end in zip(_CHECKS.items(), ends, strict=True)}
+    ends = np.cumsum(list(checks.values()))
+    parts = {words: slice(end - width, end) for (words, width), end in zip(checks.items(), ends, strict=True)}
     tests = (zero_mean_test("Score test", h, total[s], left[s, s], whole[s, s], survey.df) for h, s in parts.items())
     return tuple(test for test in tests if test.df)
 

@@ -1,14 +1,17 @@
 """The evidence about a sample's law, and the rule by which `dist="auto"` acts on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from censjax.core.solvers import Solver
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_checks import against_complete_cases, independent_censoring_test, normality_checks
-from censjax.estimators.law_fit import LawFit, fit_free, fit_normal
+from censjax.estimators.law_fit import LawFit, LikelihoodFit, fit_free, fit_normal
 from censjax.estimators.mixture_fit import fit_mixture
 from censjax.inputs.censored_sample import CensoredSample
 from censjax.results.contrast import Contrast
@@ -18,6 +21,13 @@ from censjax.results.result import Coefficients, Test
 # from `guarded`, not from the power of the tests, so they can be this strict.
 _LEVEL = 1e-4
 _LEAST_CLUSTER_DF = 10
+
+GUARD_NOTE = (
+    "No test can rule out a mild departure from normality, so the standard errors are at least those of "
+    'complete cases. dist="normal" gives the smaller errors that hold if the law is exactly normal.'
+)
+
+Fit = TypeVar("Fit", bound=LikelihoodFit)
 
 
 @dataclass(frozen=True)
@@ -31,16 +41,17 @@ class LawEvidence:
     sample: CensoredSample
     law: str = "normal"
     components: int | None = None
+    solver: Solver = "newton"
 
     @cached_property
     def normal(self) -> LawFit:
         with jax.enable_x64(True):
-            return fit_normal(self.sample)
+            return fit_normal(self.sample, self.solver)
 
     @cached_property
     def free(self) -> LawFit:
         with jax.enable_x64(True):
-            return fit_free(self.sample)
+            return fit_free(self.sample, self.solver)
 
     @cached_property
     def modelled(self) -> LawFit:
@@ -50,17 +61,21 @@ class LawEvidence:
     @cached_property
     def contrast(self) -> Contrast:
         with jax.enable_x64(True):
-            return against_complete_cases(f"{self.law} law", _converged(self.modelled), _converged(self.free))
+            return against_complete_cases(f"{self.law} law", converged(self.modelled), converged(self.free))
 
     @cached_property
     def checks(self) -> tuple[Test, ...]:
         with jax.enable_x64(True):
-            return normality_checks(_converged(self.normal))
+            return normality_checks(converged(self.normal))
 
     @cached_property
     def independent_censoring(self) -> Test:
         with jax.enable_x64(True):
-            return independent_censoring_test(_converged(self.modelled))
+            return independent_censoring_test(converged(self.modelled))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An optimiser is made of closures, which do not pickle. Every solver finds the same maximum.
+        return vars(self) | {"solver": "newton"}
 
 
 def objection(evidence: LawEvidence) -> str | None:
@@ -68,6 +83,12 @@ def objection(evidence: LawEvidence) -> str | None:
     data = evidence.sample.data
     if not data.side.any():
         return "no row is censored"
+    return rejection(evidence, (data.regressor,))
+
+
+def rejection(evidence: Any, interest: Sequence[str]) -> str | None:
+    """Weigh the fits and tests that a `LawEvidence` has. `interest` names the censored regressors' coefficients."""
+    data = evidence.sample.data
     if not (evidence.normal.solution.converged and evidence.free.solution.converged):
         return "the normal law could not be fitted and checked"
     if data.survey.df is not None and data.survey.df < _LEAST_CLUSTER_DF:
@@ -75,8 +96,8 @@ def objection(evidence: LawEvidence) -> str | None:
     failed = [test.hypothesis for test in evidence.checks if not test.pvalue >= _LEVEL]
     if failed:
         return f"the data reject the normal model's assumptions ({'; '.join(failed)})"
-    for name in (data.regressor, *data.equations["gamma"]):
-        level = _LEVEL if name == data.regressor else _LEVEL / len(data.order)
+    for name in dict.fromkeys((*interest, *data.order)):
+        level = _LEVEL / len(interest if name in interest else data.order)
         if not evidence.contrast.test(name).pvalue >= level:
             return f"the normal law and complete cases disagree about {name}"
     return None
@@ -93,7 +114,7 @@ def guarded(contrast: Contrast) -> Coefficients:
     return replace(normal, covariance=complete.covariance + np.outer(excess, excess))
 
 
-def _converged(fit: LawFit) -> LawFit:
+def converged(fit: Fit) -> Fit:
     if not fit.solution.converged:
         raise ConvergenceError("A fit that this test needs did not converge.")
     return fit

@@ -1,8 +1,10 @@
 """Maximises the likelihood of a prepared sample under a law for its regressor, with the Python driver."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,6 +29,7 @@ from censjax.core.normal_search import (
     without_independent_censoring,
 )
 from censjax.core.sandwich import bread, flat_directions, meat
+from censjax.core.solvers import Solver, approach
 from censjax.core.stacked import StackedLikelihood
 from censjax.inputs.censored_sample import CensoredSample
 from censjax.results.result import Coefficients
@@ -36,13 +39,12 @@ _climb_on_device = jax.jit(climb, static_argnames="layout")
 
 
 @dataclass(frozen=True)
-class LawFit:
-    """A solution in internal units. At the `boundary` η is parked at infinity."""
+class LikelihoodFit(ABC):
+    """A solution in internal units, for a sample whose `data` have a `survey` and an `order` of coefficients."""
 
-    sample: CensoredSample
+    sample: Any
     likelihood: Likelihood
     solution: Solution
-    boundary: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -65,8 +67,26 @@ class LawFit:
         return meat(scores, self.sample.data.survey.clusters, self.likelihood.total)
 
     @property
+    @abstractmethod
     def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
         """The offset and Jacobian that give the outcome equation's coefficients, in the user's order and units."""
+
+    @property
+    def coefficients(self) -> Coefficients:
+        offset, jacobian = self.outcome_map
+        estimates = offset + jacobian @ self.solution.params
+        return Coefficients(self.sample.data.order, estimates, jacobian @ self.covariance @ jacobian.T)
+
+
+@dataclass(frozen=True)
+class LawFit(LikelihoodFit):
+    """A fit with one censored regressor. At the `boundary` η is parked at infinity."""
+
+    sample: CensoredSample
+    boundary: bool = False
+
+    @property
+    def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
         data, places = self.sample.data, self.layout.split(np.arange(self.layout.size))
         place_of = dict(
             zip((data.regressor, *data.equations["gamma"]), (*places["beta"], *places["gamma"]), strict=True)
@@ -76,12 +96,6 @@ class LawFit:
         return offset[chosen], jacobian[chosen]
 
     @property
-    def coefficients(self) -> Coefficients:
-        offset, jacobian = self.outcome_map
-        estimates = offset + jacobian @ self.solution.params
-        return Coefficients(self.sample.data.order, estimates, jacobian @ self.covariance @ jacobian.T)
-
-    @property
     def loglik(self) -> float:
         """In the data's units. Under the free law it is that of y given x, over the seen rows."""
         rows, seen, _ = self.sample.size
@@ -89,13 +103,13 @@ class LawFit:
         return float(self.solution.derivatives.value + self.sample.scaling.log_jacobian(*counts))
 
 
-def fit_normal(sample: CensoredSample) -> LawFit:
-    return _fit(sample, _layout(sample), seen_row, hidden_row)
+def fit_normal(sample: CensoredSample, solver: Solver = "newton") -> LawFit:
+    return _fit(sample, _layout(sample), seen_row, hidden_row, solver=solver)
 
 
-def fit_free(sample: CensoredSample) -> LawFit:
+def fit_free(sample: CensoredSample, solver: Solver = "newton") -> LawFit:
     """The complete-case fit."""
-    return _fit(sample, _layout(sample).only("beta", "gamma", "log_sigma_e"), outcome_row)
+    return _fit(sample, _layout(sample).only("beta", "gamma", "log_sigma_e"), outcome_row, solver=solver)
 
 
 def fit_regressor(sample: CensoredSample) -> LawFit:
@@ -128,6 +142,14 @@ def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
     return climb(likelihood, layout, start, rows)
 
 
+def head_start(solver: Solver, likelihood: Likelihood, start: np.ndarray, rows: int) -> np.ndarray:
+    """Where another solver leaves off, for Newton's method to confirm."""
+    if isinstance(solver, str) and solver == "newton":
+        return start
+    likelihood.require_whole("A solver other than Newton's")
+    return approach(solver, StackedLikelihood.of(likelihood), start, None, rows)
+
+
 def first_guess(sample: CensoredSample, layout: Layout) -> np.ndarray:
     return starting_values(layout, sample.designs, sample.all_moments, sample.seen_moments)
 
@@ -136,9 +158,9 @@ def _layout(sample: CensoredSample) -> Layout:
     return normal_layout(sample.designs, {name: len(design) for name, design in sample.all_moments.designs.items()})
 
 
-def _fit(sample: CensoredSample, layout: Layout, *rows: RowFunction) -> LawFit:
-    groups = tuple(map(Group, rows, (sample.seen, sample.hidden)))
-    return fit_from(sample, Likelihood(layout, groups), first_guess(sample, layout))
+def _fit(sample: CensoredSample, layout: Layout, *rows: RowFunction, solver: Solver = "newton") -> LawFit:
+    likelihood = Likelihood(layout, tuple(map(Group, rows, (sample.seen, sample.hidden))))
+    return fit_from(sample, likelihood, head_start(solver, likelihood, first_guess(sample, layout), sample.size.rows))
 
 
 def _well_inside(fit: LawFit) -> bool:

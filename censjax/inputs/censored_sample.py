@@ -108,16 +108,19 @@ class _Pool:
         return Columns(matrix[0], matrix[1], matrix[2], parts)
 
 
+def deal(members: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Deal rows out like cards, so that each block is a fair sample. Returns them, and which are not padding."""
+    count = -(-len(members) // size)
+    return np.resize(members, (size, count)).T.copy(), (np.arange(count * size) < len(members)).reshape(size, count).T
+
+
 class _Kind:
-    """The rows of one kind, dealt out like cards so that each block is a fair sample of them."""
+    """The rows of one kind, in blocks."""
 
     def __init__(self, pool: _Pool, members: np.ndarray, survey_weights: np.ndarray) -> None:
-        size = block_rows(len(members))
-        count = -(-len(members) // size)
-        real = (np.arange(count * size) < len(members)).reshape(size, count).T
-        self.positions = np.resize(members, (size, count)).T.copy()
+        self.positions, real = deal(members, block_rows(len(members)))
         self.weights = survey_weights[self.positions] * real
-        self.stacked = np.empty((len(pool.columns), count, size))
+        self.stacked = np.empty((len(pool.columns), *real.shape))
         self.stacked[0] = 1.0
         for column, out in zip(pool.columns[1:], self.stacked[1:], strict=True):
             np.take(column, self.positions, out=out, mode="clip")

@@ -150,11 +150,11 @@ class MLEResult(Result):
         }
         sections = []
         if self.converged and self._law.sample.data.side.any() and (self.automatic or self.dist != "free"):
-            sections.append(_or_why_not("No comparison with complete cases", self._both_estimates))
+            sections.append(or_why_not("No comparison with complete cases", self._both_estimates))
             if self.automatic:
-                sections.append(_or_why_not("No score tests", lambda: describe(self.normality_tests())))
+                sections.append(or_why_not("No score tests", lambda: describe(self.normality_tests())))
             if self.mixed:
-                sections.append(_or_why_not("No boundary test", lambda: describe([self.independent_censoring_test()])))
+                sections.append(or_why_not("No boundary test", lambda: describe([self.independent_censoring_test()])))
         return sections + [self._table(part, alpha, titles[name]) for name, part in self._equations.items()]
 
     def _both_estimates(self) -> str:
@@ -170,7 +170,7 @@ def describe(tests: Iterable[Test]) -> str:
     return "\n".join(f"{t.name} of {t.hypothesis}: {t.statistic:.2f} on {t.df} df, p = {t.pvalue:.2g}" for t in tests)
 
 
-def _or_why_not(heading: str, section: Callable[[], str]) -> str:
+def or_why_not(heading: str, section: Callable[[], str]) -> str:
     try:
         return section()
     except CensjaxError as error:

@@ -1,0 +1,1 @@
+"""The joint model: any number of censored regressors, and a continuous, censored, binary or count outcome."""

@@ -1,0 +1,1 @@
+"""Fits, tests and labels the joint model."""

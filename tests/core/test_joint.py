@@ -1,0 +1,93 @@
+"""The joint model's integrals and its array-level entry point."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from joint_samples import population
+from scipy import integrate, special, stats
+
+from censjax import DataError, OptionError, core
+from censjax.core.joint.integrals import legendre, log_box, log_pair
+
+RECTANGLES = [
+    (-1e4, 0.3, -0.5, 1e4, 0.6),
+    (-0.4, 1.1, -1.0, 0.2, -0.3),
+    (-1e4, 0.0, -1e4, 0.1, 0.0),
+    (-1e4, 1.0, -1e4, 0.5, 0.98),
+    (2.0, 1e4, -1e4, -1.0, 0.9),
+    (9.0, 10.0, 8.0, 1e4, 0.5),
+    (30.0, 1e4, -1e4, -25.0, 0.2),
+]
+
+
+def rectangle(a, b, c, d, rho):
+    """Adaptive quadrature of the log probability, scaled by the integrand's peak."""
+
+    def logs(u):
+        low, high = (c - rho * u) / np.sqrt(1 - rho**2), (d - rho * u) / np.sqrt(1 - rho**2)
+        bottom, top = special.log_ndtr(np.where(low + high > 0, [-high, -low], [low, high]))
+        return stats.norm.logpdf(u) + top + np.log1p(-np.exp(bottom - top))
+
+    grid = np.linspace(max(a, -40), min(b, 40), 4001)
+    peak, at = logs(grid).max(), grid[logs(grid).argmax()]
+    area = integrate.quad(lambda u: np.exp(logs(u) - peak), max(a, at - 9), min(b, at + 9), epsabs=0, epsrel=1e-12)
+    return peak + np.log(area[0])
+
+
+def test_a_rectangle_and_its_gradient_match_adaptive_quadrature():
+    function = jax.jit(jax.value_and_grad(lambda point: log_pair(*point)))
+    for point in np.array(RECTANGLES):
+        value, gradient = function(point)
+        assert value == pytest.approx(rectangle(*point), rel=1e-9, abs=1e-9)
+        slopes = [(rectangle(*point + step) - rectangle(*point - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
+        np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
+
+
+def test_the_simulator_is_unbiased_for_six_hidden_values():
+    # With every correlation at one half, the chance that all of k values are negative is 1 / (k + 1).
+    def simulate(shift):
+        return log_box([-1e4] * 6, [0.0] * 6, (0.5 + 0.5 * np.eye(6)).tolist(), legendre(32) | {"shift": shift})
+
+    chances = np.exp(jax.jit(jax.vmap(simulate))(np.random.default_rng(0).random((400, 5))))
+    assert chances.mean() == pytest.approx(1 / 7, rel=1e-3)
+    assert chances.std() < 0.01 / 7
+
+
+def arrays(seed):
+    frame = population(300, seed)
+    low, high = np.minimum(frame["a"], 0.7).to_numpy(), np.where(frame["a"] < 0.7, frame["a"], np.inf)
+    return frame["y"].to_numpy(), low, high, np.c_[np.ones(300), frame["w"]]
+
+
+def test_batches_and_gradients_agree_with_the_one_regressor_core():
+    def slope(y, low, high, W):
+        fit = core.fit_joint(y, (low, high), W)
+        return fit.coef[0], fit
+
+    batch = [np.stack(parts) for parts in zip(*map(arrays, range(3)), strict=True)]
+    batch[0][2, 0] = np.nan
+    gradient = jax.jit(jax.vmap(jax.grad(slope, argnums=(0, 1, 2), has_aux=True)))
+    (by_y, by_low, by_high), fits = gradient(*batch)
+    assert fits.converged.tolist() == [True, True, False]
+
+    y, low, high, W = arrays(0)
+    plain = core.fit_censored(y, low, np.isinf(high), W)
+    for name in ("coef", "cov", "loglik"):
+        np.testing.assert_allclose(getattr(fits, name)[0], getattr(plain, name), rtol=1e-8)
+    np.testing.assert_allclose(fits.params.theta[0, 0], plain.params.theta, rtol=1e-8)
+    np.testing.assert_allclose(fits.params.covariance[0, 0, 0], jnp.exp(2 * plain.params.log_sigma_v), rtol=1e-8)
+
+    step = 1e-5 * np.random.default_rng(0).normal(size=(2, 300))
+    up, down = (core.fit_censored(y + s[0], low + s[1], np.isinf(high), W).coef[0] for s in (step, -step))
+    assert by_y[0] @ step[0] + (by_low[0] + by_high[0]) @ step[1] == pytest.approx(float(up - down) / 2, rel=1e-5)
+
+
+def test_bad_shapes_and_options_are_named():
+    y, low, high, W = arrays(0)
+    with pytest.raises(DataError, match="W must have 300 rows"):
+        core.fit_joint(y, (low, high), W[1:])
+    with pytest.raises(OptionError, match="needs a Z"):
+        core.fit_joint(y, (low, high), W, endogenous=[0])
+    with pytest.raises(OptionError, match="censored outcome"):
+        core.fit_joint((y, y), (low, high), W, family="logit")

@@ -1,0 +1,114 @@
+"""Each joint model's likelihood, row by row, against brute-force integration of its textbook density."""
+
+from dataclasses import replace
+from itertools import product
+
+import jax
+import numpy as np
+import pytest
+from joint_samples import CASES, A, B, population
+from scipy import interpolate, special, stats
+
+from censjax.core.arrays import to_numpy
+from censjax.core.assembler import block_values
+from censjax.core.joint.natural import natural
+from censjax.core.joint.scaling import outcome_map
+from censjax.inputs.expressions import caller_scope
+from censjax.inputs.joint.data import JointReader
+from censjax.inputs.joint.sample import prepare_joint
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Table
+
+FRAME = population(600)
+SPLINE = interpolate.BSpline([-7] * 4 + [0] + [1] * 4, np.eye(5)[:, 1:], 3)
+
+
+def linear(x, w):
+    return [1, *x, w]
+
+
+def case(name, columns=linear):
+    return pytest.param(CASES[name].formula, CASES[name].options, columns, id=name)
+
+
+MODELS = [
+    *map(case, ["two regressors", "brackets and values", "0-1 censoring", "missing", "both censored"]),
+    *map(case, ["logit", "probit", "poisson", "three regressors"]),
+    case("endogenous", lambda x, w: [1, w, *x]),
+    case("interaction", lambda x, w: [1, *x, w, x[0] * w]),
+    case("square", lambda x, w: [1, *x, x[0] ** 2, w]),
+    case("spline", lambda x, w: [1, *SPLINE(x[0]).T, w]),
+    pytest.param(
+        f"count ~ {A} * {B} + w",
+        {"family": "poisson"},
+        lambda x, w: [1, *x, w, x[0] * x[1]],
+        id="poisson with a product",
+    ),
+    pytest.param(
+        f"y_endogenous ~ {B} + w + [cens(d, upper=0.7) ~ z]",
+        {"components": 2},
+        lambda x, w: [1, x[0], w, x[1]],
+        id="mixture with one endogenous regressor of two",
+    ),
+]
+
+
+def outcome_density(family, low, high, index, sigma):
+    if family == "poisson":
+        return stats.poisson.pmf(low, np.exp(np.minimum(index, 30)))
+    if family != "gaussian":
+        return (special.expit if family == "logit" else special.ndtr)((2 * low - 1) * index)
+    if low == high:
+        return stats.norm.pdf(low, index, sigma)
+    return special.ndtr((high - index) / sigma) - special.ndtr((low - index) / sigma)
+
+
+def brute_force(data, row, coefficients, found, columns):
+    """Integrate the density of (y, x) over the row's hidden regressors, on a dense grid."""
+    ends = np.clip([end[:, row] for end in data.x.bounds], -9, 9).T
+    hidden = int((ends[:, 0] < ends[:, 1]).sum())
+    nodes, weights = special.roots_legendre({3: 36, 2: 100}.get(hidden, 400))
+    rules = [([a], [1.0]) if a == b else (a + (b - a) * (nodes + 1) / 2, weights * (b - a) / 2) for a, b in ends]
+    x, volumes = (np.array(list(product(*parts))) for parts in zip(*rules, strict=True))
+
+    v = x - found.theta @ [column[row] for column in data.proxies.values()]
+    index = sum(c * column for c, column in zip(coefficients, columns(x.T, data.controls["w"][row]), strict=True))
+    index = index + (0 if found.kappa is None else v @ found.kappa)
+    # The components share one matrix of correlations, which the whole covariance then implies.
+    within = found.covariance - found.means.T * found.weights @ found.means
+    correlations = within / (found.sds.T * found.weights @ found.sds)
+    law = sum(
+        weight * stats.multivariate_normal(mean, correlations * np.outer(sds, sds)).pdf(v)
+        for weight, mean, sds in zip(found.weights, found.means, found.sds, strict=True)
+    )
+    outcome = outcome_density(data.family, data.y.low[row], data.y.high[row], index, found.sigma_e)
+    return np.log(np.sum(volumes.prod(axis=1) * law * outcome))
+
+
+@pytest.mark.parametrize(("formula", "options", "columns"), MODELS)
+def test_every_pattern_of_hidden_values_matches_brute_force(formula, options, columns):
+    family, missing = options.get("family", "gaussian"), options.get("missing", "drop")
+    sample = prepare_joint(
+        JointReader(formula, family, None, missing, Table(FRAME), caller_scope(), SurveyOptions()), False
+    )
+    model, data = replace(sample.model, components=options.get("components", 1)), sample.data
+    likelihood = sample.likelihood(model)
+    layout, traits = (
+        likelihood.layout,
+        {"logit": 0.3, "shift": np.array([1.0, -0.5]), "log_ratio": np.array([-0.4, 0.2])},
+    )
+    params = layout.join(sample.start | traits) + np.random.default_rng(0).normal(0, 0.1, layout.size)
+    offset, jacobian = outcome_map(sample.scaling, layout)
+    by_name = dict(zip(sample.coefficient_names, offset + jacobian @ params, strict=True))
+
+    with jax.enable_x64(True):
+        found = to_numpy(jax.jit(natural, static_argnums=(0, 1))(model, layout, params, sample.scaling))
+        for function, rows, _ in likelihood.groups:
+            values = np.asarray(block_values(function, layout, params, rows.blocks[0]))
+            for value, row in zip(values[:6], rows.positions[0], strict=False):
+                value += sample.scaling.log_jacobian(1 - data.y.hidden[row], 1 - data.x.bounds.hidden[:, row])
+                expected = brute_force(data, row, [by_name[name] for name in data.order], found, columns)
+                rough = 5e-3 if function.simulated else 1e-5 if model.basis else 1e-8
+                assert value == pytest.approx(expected, abs=rough)
+    if found.kappa is not None and model.regressors == 2:
+        assert (found.covariance @ found.kappa)[0] == pytest.approx(0, abs=1e-12)
