@@ -62,6 +62,7 @@ def test_row_order_and_the_index_change_nothing(fit, seed):
     shuffled = fit("", frame.sample(frac=1, random_state=seed).set_axis(np.zeros(N)), **options)
     assert_same_fit(shuffled, fit("", frame.dropna(), **options))
     assert shuffled.rows.dropped == {"w is missing": 1} and "100 clusters of psu" in shuffled.summary()
+    assert shuffled.cov_type == "cluster" and shuffled.table_facts()["Standard errors"] == "clustered, weighted"
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -123,7 +124,7 @@ def test_hopeless_input_names_its_cause(fit, change, options, message):
 def test_limits_are_refused_before_the_design_is_built(fit, monkeypatch):
     frame = sample(n=3000).assign(person=np.arange(3000), town=np.arange(3000) % 400)
     monkeypatch.setattr("censjax.inputs.design.ModelSpec", None)
-    with pytest.raises(cj.DataError, match="'person' has 3,000 categories.*cluster="):
+    with pytest.raises(cj.DataError, match=r"'person' has 3,000 categories.*cluster="):
         fit(" + C(person)", frame)
     with pytest.raises(cj.DataError, match=r"limit is 1,000. Most come from C\(town\):C\(psu\)"):
         fit(" + C(town):C(psu)", frame)

@@ -136,7 +136,7 @@ class _Row(Mapping[str, Array]):
         return name in self._columns
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self._value(name) if name in self._columns else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)

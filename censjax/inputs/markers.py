@@ -224,7 +224,6 @@ def _missed_piles(label: str, values: np.ndarray, limits: Mapping[int, Any]) -> 
             pile = f"{counts[end]:,} rows pile up at {distinct[end]:.12g}"
             if np.ndim(limit) == 0 and 0 < abs(limit - distinct[end]) <= 1e-3 * abs(distinct[end]):
                 raise DataError(f"No row of {label!r} reaches the limit {limit:.12g}, but {pile}. Use that limit.")
-            notes += (
-                f"No row of {label} is at its {'lower' if direction < 0 else 'upper'} limit, but {pile}: check the limit.",
-            )
+            which = "lower" if direction < 0 else "upper"
+            notes += (f"No row of {label} is at its {which} limit, but {pile}: check the limit.",)
     return notes
