@@ -77,9 +77,7 @@ class SurveyOptions:
         notes = stray_codes(table, mask)
         if self.cluster is None and self.strata is None:
             description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
-            return Survey(
-                weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description, notes, kind
-            )
+            return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description, notes)
 
         units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))
         strata = np.zeros_like(units) if self.strata is None else mask.select(_codes(table, self.strata))
@@ -110,6 +108,7 @@ class SurveyOptions:
             table.index,
             description,
             notes,
+            kind,
         )
 
 
