@@ -113,7 +113,7 @@ def test_an_endogenous_regressor_is_corrected_and_tested():
 def test_the_default_drops_the_normal_law_for_a_skewed_regressor():
     skewed = population(4000, skewed=True)
     assert fit("brackets and values", skewed, dist="auto").dist == "free"
-    result = fit("brackets", skewed, dist="mixture", components=2)
+    result = fit("brackets", skewed, dist="auto")
     assert result.llf > fit("brackets", skewed).llf + 15 and "rest on the mixture" in result.notes[-1]
     assert_recovers(result, CASES["brackets"].truth)
 

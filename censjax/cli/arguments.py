@@ -89,6 +89,10 @@ _LAW = {
     "regressor_variance": Option("TERMS", "the right side for the censored regressor's log standard deviation"),
     "error_variance": Option("TERMS", "the right side for the error's log standard deviation"),
 }
+_OUTCOME = {
+    "family": Option("LAW", "the outcome's law: gaussian (default), logit, probit or poisson"),
+    "missing": Option("HOW", "a censored regressor that is missing: drop (default), or keep as missing at random"),
+}
 _PRACTICES = {
     "substitute": Option("VALUE", "the number or column that stands in for censored values", _number_or_word),
     "known_mean": Option("VALUE", "the mean of the hidden values, as a number or a column", _number_or_word),
@@ -127,7 +131,7 @@ MODELS = {
     "mle": Model(
         "fit a regression with a censored regressor, by maximum likelihood",
         'survey.dta "log(cons) ~ log(cens(wealth, lower=5000)) + age + C(region)" --weights wt',
-        {"model": _LAW | _EQUATIONS | _DEVICES, "sample and errors": _SAMPLE | _SINGLE_FIT},
+        {"model": _OUTCOME | _LAW | _EQUATIONS | _SOLVER, "sample and errors": _SAMPLE | _SINGLE_FIT},
     ),
     "sel": Model(
         "fit a model with missing outcomes or endogenous regressors, by smoothed empirical likelihood",
@@ -137,7 +141,7 @@ MODELS = {
     "compare": Model(
         "fit every estimator that suits a formula, side by side",
         'survey.xlsx "y ~ cens(x, upper=100) + w" --output table.tex',
-        {"with cens()": _EQUATIONS | _PRACTICES, "without cens()": _SMOOTHING | _SOLVER, "sample": _SAMPLE},
+        {"with cens()": _OUTCOME | _EQUATIONS | _PRACTICES, "without cens()": _SMOOTHING | _SOLVER, "sample": _SAMPLE},
     ),
 }
 

@@ -1,8 +1,6 @@
 """A sample's log-likelihood, as a sum over groups of blocks that each have a row function."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -14,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from censjax.core.arrays import Array, on_accelerator
 from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, block_scores, block_values, unpack
-from censjax.core.devices import AXIS, in_order, mesh
+from censjax.core.devices import AXIS, in_threads, mesh
 from censjax.core.newton import Derivatives
 from censjax.core.stacked import StackedLikelihood
 from censjax.errors import OptionError
@@ -23,7 +21,6 @@ T = TypeVar("T")
 
 _CPU_BLOCK_ROWS = 4096
 _ACCELERATOR_BLOCK_ROWS = 2**20
-_BLOCKS_PER_TASK = 4
 
 
 def block_rows(rows: int) -> int:
@@ -109,7 +106,7 @@ class Likelihood:
         """Apply `work` to every block of this host, given as a group and a place in it. Results come in order."""
         for part in self.parts():
             tasks = [(group, place) for group in part.groups for place in range(len(group.rows.blocks))]
-            yield from _in_threads(work, tasks)
+            yield from in_threads(work, tasks)
 
     def thinned(self, blocks: int) -> "Likelihood":
         """Estimate this likelihood from at most so many blocks of each group."""
@@ -156,27 +153,6 @@ class Likelihood:
         return sum(self.each_block(of_block), np.zeros(1 + len(params) + len(params) ** 2))
 
 
-def _in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
-    """XLA gives a cache-sized block one core, so the blocks themselves are spread over the cores.
-
-    That also lets the row functions of a first fit compile side by side.
-    """
-    if len(tasks) < 2 or on_accelerator():
-        yield from (work(*task) for task in tasks)
-        return
-    device, workers = jax.config.jax_default_device, min(os.cpu_count() or 1, 16)
-
-    def run(first: int) -> list[T]:
-        # JAX's settings are local to a thread.
-        with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
-            return [work(*task) for task in tasks[first : first + length]]
-
-    length = int(np.clip(len(tasks) // (2 * workers), 1, _BLOCKS_PER_TASK))
-    with ThreadPoolExecutor(workers) as pool:
-        for results in in_order((pool.submit(run, first) for first in range(0, len(tasks), length)), 2 * workers):
-            yield from results
-
-
 def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Block) -> Any:
     """Apply a function of one row to any number of rows, in blocks of one size. Results have rows first."""
     rows = len(sample.weights)
@@ -199,7 +175,7 @@ def masked_derivatives(
     def cut(array: Array) -> Array:
         # Padding repeats the last row, so it is as finite as the data are.
         padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -rows % count)], mode="edge")
-        return jnp.moveaxis(padded.reshape(*array.shape[:-1], count, -1), -2, 0)
+        return jnp.moveaxis(padded.reshape(*array.shape[:-1], count, padded.shape[-1] // count), -2, 0)
 
     def total(piece: tuple[Block, list[Array]]) -> Array:
         block, masks = piece

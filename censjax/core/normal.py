@@ -57,7 +57,7 @@ def _interval(bottom: Array, top: Array) -> tuple[Array, Array, Array, Array]:
 
 
 @_interval.defjvp
-def _interval_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple[Array, ...], ...]:
+def _interval_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (bottom, _), (lowered, raised) = primals, tangents
     found = _, at_bottom, at_top, gap = _interval(*primals)
     top_change = at_top * (at_bottom * lowered - gap * raised)

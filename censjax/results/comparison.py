@@ -108,6 +108,7 @@ class CensoredComparison(Comparison):
     """The treatments of a censored regressor, against complete cases."""
 
     _shares: pd.DataFrame
+    _censored: str = ""
 
     @property
     def shares(self) -> pd.DataFrame:
@@ -123,4 +124,4 @@ class CensoredComparison(Comparison):
         shares = self._shares.assign(
             **{name: self._shares[name].map("{:.1%}".format) for name in self._shares.columns[1:]}
         )
-        return [text.table(shares, f"Censoring of {self.term}")]
+        return [text.table(shares, f"Censoring of {self._censored or self.term}")]

@@ -152,7 +152,7 @@ class JointResult(Result):
         return sections + ([text.table(self._censoring, "Rows by what they show")] if self._censoring.size else [])
 
     def _both_estimates(self) -> str:
-        contrast, columns = self._contrast("A Hausman test"), {}
+        contrast, columns = self._contrast("A Hausman test"), dict[tuple[str, str], np.ndarray]()
         for name, side in {contrast.name: contrast.estimate, "complete cases": contrast.complete}.items():
             columns |= {(name, "estimate"): side.estimates, (name, "std. err."): side.errors}
         table = pd.DataFrame(columns, index=list(contrast.complete.names)).loc[list(self._interest)]

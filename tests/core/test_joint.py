@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from joint_samples import population
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 from censjax import DataError, OptionError, core
 from censjax.core.joint.integrals import legendre, log_box, log_pair
@@ -81,6 +81,18 @@ def test_batches_and_gradients_agree_with_the_one_regressor_core():
     step = 1e-5 * np.random.default_rng(0).normal(size=(2, 300))
     up, down = (core.fit_censored(y + s[0], low + s[1], np.isinf(high), W).coef[0] for s in (step, -step))
     assert by_y[0] @ step[0] + (by_low[0] + by_high[0]) @ step[1] == pytest.approx(float(up - down) / 2, rel=1e-5)
+
+
+def test_a_tobit_needs_no_censored_regressor():
+    y, _, _, W = arrays(0)
+    fit = core.fit_joint((np.where(y > 0, y, -np.inf), np.maximum(y, 0)), None, W)
+
+    def loss(params):
+        law = stats.norm(W @ params[:2], params[2])
+        return -np.where(y > 0, law.logpdf(y), law.logcdf(0)).sum()
+
+    best = optimize.minimize(loss, np.ones(3), method="Nelder-Mead", tol=1e-9)
+    np.testing.assert_allclose([*fit.coef, fit.params.sigma_e, -fit.loglik], [*best.x, best.fun], rtol=1e-6)
 
 
 def test_bad_shapes_and_options_are_named():

@@ -71,5 +71,5 @@ def _hermite(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
         half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
         return np.r_[half, -half], np.full(2 * len(half), 0.5 / len(half))
     nodes, weights = np.polynomial.hermite_e.hermegauss(64 // dimensions)
-    weights = np.prod(list(product(weights, repeat=dimensions)), axis=1)
-    return np.array(list(product(nodes, repeat=dimensions))), weights / weights.sum()
+    products = np.prod(list(product(weights, repeat=dimensions)), axis=1)
+    return np.array(list(product(nodes, repeat=dimensions))), products / products.sum()

@@ -58,7 +58,7 @@ class _InDataUnits:
     basis: Callable[[Array], Array]
 
     def __call__(self, x: Array, row: Mapping[str, Array]) -> list[Array]:
-        return list(jnp.atleast_1d(self.basis(row["centre"] + row["spread"] * x)))
+        return list(jnp.atleast_1d(self.basis(row["centre"] + row["spread"] * jnp.asarray(x))))
 
 
 def fit_joint(

@@ -108,7 +108,9 @@ def _quadrature(log_f: Callable[[Array], Array], low: Array, high: Array, rule: 
         u = low + (high - low) * fractions
         return jax.vmap(log_f)(u) + log_pdf(u, 0.0)
 
-    first, width, grid = 0.0, 1.0, np.linspace(0, 1, points // 2)
+    first: Array = 0.0
+    width: Array = 1.0
+    grid = np.linspace(0, 1, points // 2)
     for _ in range(2):
         logs = jax.lax.stop_gradient(integrand(first + width * grid))
         matters = logs >= logs.max() - _NEGLIGIBLE

@@ -114,7 +114,8 @@ class Law(NamedTuple):
     def of(cls, model: JointModel, at: Scalars) -> "Law":
         count, lower = model.regressors, iter(listed(at.get("lower", [])))
         sds = [jnp.exp(log_sd) for log_sd in listed(at["log_sigma_v"])]
-        weights, offset = np.ones(1), [0.0] * count
+        weights: Array = np.ones(1)
+        offset = [0.0] * count
         if model.components > 1:
             # The first component is the origin of the others' traits.
             axes = np.eye(model.components)[1:]
@@ -204,7 +205,7 @@ class JointRow:
         """The log-likelihood if v is normal with this mean and root, or one for each law if their entries are (C,)."""
         if jnp.ndim(root[0][0]):
             axes = jax.tree.map(lambda entry: 0 if jnp.ndim(entry) else None, (offset, root))
-            return jax.vmap(lambda *law: self.component(at, row, *law, kappa), axes)(offset, root)
+            return jax.vmap(lambda offset, root: self.component(at, row, offset, root, kappa), axes)(offset, root)
         model, count = self.model, self.model.regressors
         seen, order = count - self.hidden, np.eye(count).tolist()
         if seen and self.hidden:

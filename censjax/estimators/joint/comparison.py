@@ -52,6 +52,7 @@ def compare_joint(reader: JointReader, mixture: bool, facts: Callable[..., dict[
         notes=(*default.notes, *notes, f"{_NAIVE} The estimate to report is mle{law}."),
         _fits=fits | {"mle": default},
         _facts=facts(data),
+        _censored=", ".join(counts.index),
         _shares=shares.assign(share=shares["rows"] / len(data.survey.weights)),
     )
 

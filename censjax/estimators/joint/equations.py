@@ -48,7 +48,7 @@ def side_equations(fit: JointFit) -> dict[str, Coefficients]:
 @partial(jax.jit, static_argnums=(1, 2))
 @partial(jax.jacfwd, has_aux=True)
 def _with_slopes(params: Array, model: JointModel, layout: Layout, scaling: JointScaling) -> tuple[dict, dict]:
-    found, parts = natural(model, layout, params, scaling), {}
+    found, parts = natural(model, layout, params, scaling), dict[str, Array]()
     scale = [] if found.sigma_e is None else [found.sigma_e[None]]
     if found.theta is not None:
         sds = jnp.sqrt(jnp.diagonal(found.covariance))

@@ -63,7 +63,7 @@ class JointFit(LikelihoodFit):
         def gradient(variant: int) -> np.ndarray:
             groups = self.sample.likelihood(self.model, self.law, self.seed, variant).groups
             part = Likelihood(self.layout, tuple(g for g, chosen in zip(groups, inexact, strict=True) if chosen))
-            return sum(scores.sum(axis=1) for scores, _ in part.scores(params))
+            return np.sum([scores.sum(axis=1) for scores, _ in part.scores(params)], axis=0)
 
         repeats = _SIMULATION_REPEATS if any(row.simulated for row in self.rows) else 1
         own, *others = map(gradient, range(repeats + 1))

@@ -95,8 +95,8 @@ def _assumptions(evidence: JointEvidence, dist: str) -> tuple[str, ...]:
     if dist in ("normal", "mixture") and evidence.unanchored:
         law = "normal law" if dist == "normal" else "mixture of normals"
         notes.append(
-            f"The estimates and their errors rest on the {law} for {', '.join(data.regressors)}. Complete cases "
-            f"cannot check them, because {evidence.unanchored}."
+            f"The estimates and their errors rest on the {law} for {', '.join(data.regressors)}, and on the "
+            f"outcome's law. Complete cases cannot check them, because {evidence.unanchored}."
         )
     elif dist == "free" and evidence.unanchored:
         notes.append(f"These estimates are biased: {evidence.unanchored}.")

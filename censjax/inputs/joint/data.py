@@ -102,7 +102,7 @@ class JointReader:
         plain = [Term([f]) for term in parsed.regressors for f in term.factors if f not in self._uses]
         right = read_variables([*plain, *parsed.instruments, *(self._proxy or ())], table, scope)
         self._columns = right | read_variables([] if outcome else [parsed.outcome], table, scope)
-        marked, others = [*markers, *filter(None, [outcome])], {}
+        marked, others = [*markers, *filter(None, [outcome])], dict[str, np.ndarray]()
         for marker in marked:
             others |= marker.other_columns(table, scope)
         _check_roles(marked, [*self._columns, *others], table, scope)
@@ -114,7 +114,7 @@ class JointReader:
         self.mask = RowMask(table.rows)
         self.mask.drop_missing(self._columns | others)
         survey.drop_unusable(table, self.mask)
-        self._outcome = outcome and Variable.read(outcome, table, scope, self.mask, keep_missing=False)
+        self._outcome = Variable.read(outcome, table, scope, self.mask, keep_missing=False) if outcome else None
         self._regressors = [Variable.read(m, table, scope, self.mask, missing == "keep") for m in markers]
 
     def read(self, as_recorded: bool = False) -> JointData:
@@ -189,7 +189,7 @@ class JointReader:
 
         controls: Design = {}
         shapes: dict[frozenset[str], Shape] = {}
-        order = []
+        order: list[str] = []
         for term, stand_in in terms.items():
             design, factors = coded.get(stand_in, {}), [factor for factor in term.factors if factor in curves]
             if not factors:
@@ -260,6 +260,6 @@ def _kinds(y: Bounds, x: Bounds) -> dict[str, int]:
         raise DataError(
             f"{too_many.sum():,} rows hide more than {MOST_HIDDEN} regressors at once, which is not supported."
         )
-    counts = np.bincount((hidden + y.hidden)[~missing], minlength=1)
+    counts = np.bincount((hidden + y.hidden)[~missing], minlength=1).tolist()
     kinds = {f"censored at limits in {k} variable{'s' * (k > 1)}" if k else "seen": n for k, n in enumerate(counts)}
     return kinds | {"a regressor is missing, modelled": int(missing.sum())}
