@@ -1,9 +1,10 @@
 """Work that is split over several threads, devices or hosts."""
 
+import os
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
-from censjax.core.arrays import Array
+from censjax.core.arrays import Array, on_accelerator
 from censjax.errors import check_choice
 
 AXIS = "shards"
 T = TypeVar("T")
+_LONGEST_RUN = 4
 
 
 def check_devices(devices: str | None) -> None:
@@ -44,6 +46,32 @@ def scan_in_shards(scan: Callable[[Array], tuple[Any, Any]], count: int, devices
     split, whole = PartitionSpec(None, AXIS), PartitionSpec()
     sums, entries = jax.shard_map(on_device, mesh=line, in_specs=split, out_specs=whole, check_vma=False)(numbers)
     return sums, jax.tree.map(lambda entry: entry.reshape(-1, *entry.shape[2:])[:count], entries)
+
+
+def cores() -> int:
+    """The threads to use: the cores that this process may run on, up to the number that Python can keep busy."""
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+
+
+def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
+    """Run small compiled tasks on all cores, since XLA gives each only one. Results come in order.
+
+    That also lets the programs of a first fit compile side by side.
+    """
+    if len(tasks) < 2 or on_accelerator():
+        yield from (work(*task) for task in tasks)
+        return
+    device, workers = jax.config.jax_default_device, cores()
+
+    def run(first: int) -> list[T]:
+        # JAX's settings are local to a thread.
+        with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
+            return [work(*task) for task in tasks[first : first + length]]
+
+    length = int(np.clip(len(tasks) // (2 * workers), 1, _LONGEST_RUN))
+    with ThreadPoolExecutor(workers) as pool:
+        for results in in_order((pool.submit(run, first) for first in range(0, len(tasks), length)), 2 * workers):
+            yield from results
 
 
 def in_order(tasks: Iterator[Future[T]], ahead: int) -> Iterator[T]:

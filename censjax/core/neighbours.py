@@ -84,6 +84,12 @@ class Neighbourhoods:
         chosen, inverse_totals = jax.tree.map(lambda a: a[..., anchors], (self.anchors, self.inverse_totals))
         return _weights(self.kernel, chosen, inverse_totals, jax.tree.map(lambda a: a[..., rows], self.rows))
 
+    def share(self, number: Array, count: Array) -> "Neighbourhoods":
+        """Every `count`-th block of anchors, from block `number` on. The others get no weight and no work."""
+        own = jnp.arange(self.runs.shape[1]) % count == number
+        anchors = self.anchors._replace(weights=self.anchors.weights * jnp.repeat(own, self.tile[0]))
+        return replace(self, anchors=anchors, runs=self.runs * own)
+
     def frozen(self) -> "Neighbourhoods":
         """A copy for a solver's iterations, which are never differentiated."""
         return replace(jax.lax.stop_gradient(self), reversible=False)

@@ -9,13 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, like, loop, namespace
+from censjax.core.arrays import Array, like, loop, namespace, on_accelerator
+from censjax.core.devices import cores, in_threads
 from censjax.core.missing import Missing
 from censjax.core.multipliers import moment_scale
 from censjax.core.neighbours import Neighbourhoods, local_means, with_mass
 from censjax.core.newton import Derivatives, Solution, Status, maximise, maximise_sum
 from censjax.core.sel_derivatives import Memory, first_memory, pilot_derivatives, sel_derivatives, sel_scores
 from censjax.core.solvers import Solver, approach
+
+_PAIRS_PER_THREAD = 300_000
 
 
 class LinearMoments(NamedTuple):
@@ -98,6 +101,25 @@ def _scale(moments: Moments, near: Neighbourhoods, params: Array) -> Array:
     return moment_scale(near, moments(params))
 
 
+@jax.jit
+def _share(near: Neighbourhoods, number: Array, count: Array, *arguments: Any) -> tuple[Derivatives, Array]:
+    return sel_derivatives(near.share(number, count), *arguments)
+
+
+def _finished_share(*arguments: Any) -> tuple[Derivatives, Array]:
+    return jax.block_until_ready(_share(*arguments))
+
+
+@jax.jit
+def _joined(shares: list[tuple[Derivatives, Array]]) -> tuple[Derivatives, Array]:
+    """An anchor outside a share has zero multipliers there and counts as solved, so the shares add up."""
+    found, pull = jax.tree.map(
+        lambda *parts: jnp.all(jnp.stack(parts), axis=0) if parts[0].dtype == bool else sum(parts), *shares
+    )
+    first = shares[0][0].memory
+    return found._replace(memory=found.memory._replace(params=first.params, scale=first.scale)), pull
+
+
 class SELProblem(NamedTuple):
     """An objective for either driver: its results are NumPy arrays if the parameters are."""
 
@@ -105,11 +127,24 @@ class SELProblem(NamedTuple):
     near: Neighbourhoods
 
     def __call__(self, params: Array, memory: Memory) -> Derivatives:
-        found, pull = sel_derivatives(self.near, *linearise(self.moments, params), params, memory)
+        arguments, count = (*linearise(self.moments, params), params, memory), self._threads(params)
+        if count == 1:
+            found, pull = sel_derivatives(self.near, *arguments)
+        else:
+            # The objective is a sum over anchors, so the cores can take a share of them each.
+            shares = in_threads(_finished_share, [(self.near, number, count, *arguments) for number in range(count)])
+            found, pull = _joined(list(shares))
         if not isinstance(self.moments, LinearMoments):
             found = found._replace(hessian=found.hessian + _curvature(self.moments, params, pull))
         # The warm start stays on the device.
         return like(params, found._replace(memory=None))._replace(memory=found.memory)
+
+    def _threads(self, params: Array) -> int:
+        if namespace(params) is jnp or on_accelerator() or self.near.devices:
+            return 1
+        first, last = np.asarray(self.near.runs)
+        pairs = np.maximum(last - first, 0).sum() * np.prod(self.near.tile)
+        return int(np.clip(pairs // _PAIRS_PER_THREAD, 1, min(cores(), np.count_nonzero(last), 8)))
 
     def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""

@@ -15,7 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from censjax.core.arrays import Array, on_accelerator
-from censjax.core.devices import in_order
+from censjax.core.devices import cores, in_order
 from censjax.errors import OptionError
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
@@ -95,7 +95,7 @@ def _chunks(program: Program, firsts: range, executor: Executor | None) -> Gener
         return
     devices = jax.local_devices()
     # One replication is too small for XLA to split, so a lone CPU device gets a thread a core.
-    workers = len(devices) if on_accelerator() or len(devices) > 1 else os.cpu_count() or 1
+    workers = len(devices) if on_accelerator() or len(devices) > 1 else cores()
     # The first chunk runs alone, so that the threads do not each compile the program.
     yield from map(program.run, firsts[:1])
     with ThreadPoolExecutor(workers) as pool:
