@@ -1,4 +1,14 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 # Tests run in several processes, which spinning BLAS threads would only slow down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Those processes share what they compile, for this run only. A size limit makes JAX lock the folder.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="censjax-tests-")
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)

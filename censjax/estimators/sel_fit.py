@@ -132,13 +132,20 @@ def _widening(
 
 
 def _with_two_stage_residuals(sizing: Sizing, model: LinearModel, data: MomentData, columns: np.ndarray) -> Sizing:
-    terms = [(column - column.mean()) / (column.std() or 1.0) for column in data.given.terms.values()]
-    instruments = whitened(np.array(terms).reshape(-1, len(data.observed)))
+    # With the controls first, the last axes are what the excluded instruments add to them.
+    terms = sorted(data.given.terms.items(), key=lambda term: term[0] not in model.regressors)
+    standard = [(column - column.mean()) / (column.std() or 1.0) for _, column in terms]
+    instruments = whitened(np.array(standard).reshape(-1, len(data.observed)))
     loadings = np.column_stack([columns.mean(axis=1), columns @ instruments.T / len(data.observed)])
     slopes = np.linalg.lstsq(loadings[1:].T, loadings[0])[0]
+    sizing = replace(sizing, residuals=(np.r_[1.0, -slopes] @ columns)[None])
+    if len(terms) < 2:
+        return sizing
     endogenous = np.linalg.inv(model.jacobian).T[[list(model.regressors).index(name) for name in model.endogenous]]
-    unexplained = endogenous @ columns[1:] - endogenous @ loadings[1:, 1:] @ instruments if len(terms) > 1 else None
-    return replace(sizing, residuals=(np.r_[1.0, -slopes] @ columns)[None], unexplained=unexplained)
+    stage = endogenous @ loadings[1:, 1:]
+    added = slice(len(instruments) - len(model.instruments.keys() - model.regressors.keys()), None)
+    unexplained = endogenous @ columns[1:] - stage @ instruments
+    return replace(sizing, first_stage=stage[:, added] @ instruments[added], unexplained=unexplained)
 
 
 def _sizing(data: MomentData, moments: int, parameters: int) -> Sizing:

@@ -25,6 +25,7 @@ _KNEE = 3.0
 _ROUNDS = 2
 _MAX_ROUNDS = 15
 _SHARP_SHARE = 0.35
+_EVEN_SHARE = 0.7
 
 
 def balanced_neighbourhoods(
@@ -46,16 +47,17 @@ def balanced_neighbourhoods(
     radii = np.sqrt(np.einsum("dn,dn->n", points, points))
     far = np.flatnonzero(radii > (edge := dimension**0.5 + 3))
     points[:, far] *= (edge + np.log1p(radii[far] - edge)) / radii[far]
-    axes, sharp = _telling_directions(points, sizing.features)
+    strong = (
+        [] if sizing.first_stage is None else [points @ f / (len(f) * f.std() or 1.0) for f in sizing.first_stage[:2]]
+    )
+    axes, sharp = _rotation([*strong, *_telling_directions(points, sizing.features)], dimension)
     points = (axes @ points).T
 
     # For normal data, local means shrink by κ along an axis, which gives it 1 / (1 - κ) degrees of freedom.
     budget = np.log(max(sizing.resolution * dimension**0.5 / cell_count, 2.0 + dimension))
     share = np.full(dimension, budget / dimension)
-    if 0 < sharp < dimension and share[0] < _SHARP_SHARE * budget / sharp:
-        share = np.where(np.arange(dimension) < sharp, _SHARP_SHARE / sharp, 0.0) * budget + share * (
-            1 - _SHARP_SHARE / 2
-        )
+    if 0 < sharp < dimension:
+        share = _EVEN_SHARE * share + (np.arange(dimension) < sharp) * _SHARP_SHARE * budget / sharp**0.5
     kappa = 1 - np.exp(-share)
     bandwidth = np.sqrt((1 - kappa**2) / kappa)
 
@@ -72,8 +74,19 @@ def balanced_neighbourhoods(
     return _balanced(near, sizing.smallest), None if exact else len(anchors.weights)
 
 
-def _telling_directions(points: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, int]:
-    """A rotation (d, d) whose first axes, of which the count is returned too, are those along which features vary.
+def _rotation(directions: list[np.ndarray], dimension: int) -> tuple[np.ndarray, int]:
+    """Axes (d, d) that begin with some directions, of length about 1, and how many of those were new enough to count."""
+    axes = np.zeros((0, dimension))
+    for direction in directions:
+        rest = direction - axes @ direction @ axes
+        if (length := np.linalg.norm(rest)) > 0.5:
+            axes = np.vstack([axes, rest / length * np.sign(rest[np.abs(rest).argmax()])])
+    # Completing the axes by QR, with their signs fixed, leaves nothing for rounding to decide.
+    return np.linalg.qr(axes.T + 1e-9, mode="complete")[0].T, len(axes)
+
+
+def _telling_directions(points: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Up to two unit vectors, as rows, along which the features vary.
 
     Each feature (n,) is tested for a slope in any direction and for a curve along each axis.
     """
@@ -91,10 +104,7 @@ def _telling_directions(points: np.ndarray, features: np.ndarray) -> tuple[np.nd
         evidence += np.diag(curves * (curves > special.chdtri(1, 0.005 / dimension)))
     strength, axes = np.linalg.eigh(evidence)
     count = int(np.sum(strength[-2:] > max(5.0, 0.2 * strength[-1])))
-    # Completing the axes by QR, with their signs fixed, leaves nothing for rounding to decide.
-    leading = axes[:, ::-1][:, :count]
-    leading = leading * np.sign(leading[np.abs(leading).argmax(axis=0), np.arange(count)])
-    return np.linalg.qr(leading + 1e-9, mode="complete")[0].T, count
+    return axes.T[::-1][:count]
 
 
 def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:

@@ -23,6 +23,7 @@ class Sizing:
         parameters: p.
         design_effect: how many rows of a neighbourhood are worth one, because they share clusters.
         residuals: (q, n) the moments at a pilot estimate, if there is one yet.
+        first_stage: (f, n) what the excluded instruments add to a linear fit of the endogenous regressors.
         unexplained: (f, n) what a linear first stage leaves of the endogenous regressors.
         cautious: whether to use the widest neighbourhoods, after a fit with others has failed.
     """
@@ -33,6 +34,7 @@ class Sizing:
     parameters: int
     design_effect: float = 1.0
     residuals: np.ndarray | None = None
+    first_stage: np.ndarray | None = None
     unexplained: np.ndarray | None = None
     cautious: bool = False
 
