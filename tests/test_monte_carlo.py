@@ -47,6 +47,14 @@ def test_a_replication_does_not_depend_on_how_the_work_is_split(monkeypatch):
     assert not np.isclose(run(seed=1).estimates(), expected).any()
 
 
+def test_parameters_in_a_dict_are_matched_by_name():
+    estimators = {"moments": lambda sample: {"mu": sample.mean(), "both": jnp.array([sample.std(), 7])}}
+    runs = cj.monte_carlo(normal_sample, estimators, truth={"mu": 2, "both[1]": 7, "both[0]": 1}, reps=20)
+    assert [runs.estimates(term).mean().round().item() for term in runs.truth] == [2, 7, 1]
+    with pytest.raises(cj.OptionError, match="must have those names"):
+        cj.monte_carlo(normal_sample, estimators, truth={"a": 2, "b": 1, "c": 7}, reps=20)
+
+
 def test_an_interrupted_run_resumes(tmp_path, monkeypatch):
     path, whole, firsts = tmp_path / "run.npz", program.Program.run, []
 

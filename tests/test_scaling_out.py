@@ -57,8 +57,11 @@ def test_a_stream_matches_the_frame(whole, tmp_path):
     for needs_rows in (streamed.predict, streamed.influence, streamed.bootstrap):
         with pytest.raises(cj.OptionError, match="streamed"):
             needs_rows()
-    with pytest.raises(cj.FormulaError, match="learns from the whole column"):
-        cj.mle("y ~ cens(x, lower=0) + center(w0)", cj.stream(tmp_path))
+    for right in ("cens(x, lower=0) + center(w0)", "cens(x, lower=0) + I(w0 - w0.mean())", "cens(x, upper=x.median())"):
+        with pytest.raises(cj.FormulaError, match="learns from the whole column"):
+            cj.mle(f"y ~ {right}", cj.stream(tmp_path))
+    survey_frame().assign(w0=lambda f: f["w0"].mask(f.index < 9, 999)).to_parquet(coded := tmp_path / "coded")
+    assert "w0 is 999" in censored_fit(cj.stream(coded), dist="normal", missing_codes={"truth": [9]}).notes[0]
     with pytest.raises(cj.DataError, match="Only mle"):
         cj.sel("y ~ w0", cj.stream(tmp_path))
 

@@ -12,11 +12,6 @@ _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
 _NAMES = ("weights", "cluster", "strata", "substitute", "known_mean")
 
 
-def has_marker(formula: str) -> bool:
-    parsed = parse_formula(formula)
-    return any(f.calls("cens") or f.calls("interval") for f in expressions([parsed.outcome, *parsed.regressors]))
-
-
 def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -> list[str]:
     """The columns that a formula and its options use, given the names of all the file's columns."""
     parsed, table, scope = parse_formula(formula), table_of_names(names), caller_scope()

@@ -40,10 +40,11 @@ def run(options: dict[str, Any]) -> None:
 
 def _with_data(command: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the frame in place of the file and how to read it."""
-    from censjax.cli.columns import has_marker, needed_columns
+    from censjax.cli.columns import needed_columns
+    from censjax.inputs.formula import parse_formula
 
     if command == "compare":
-        unsuited = "without cens()" if has_marker(options["formula"]) else "with cens()"
+        unsuited = "without cens()" if parse_formula(options["formula"]).has_marker else "with cens()"
         for name in options.keys() & MODELS[command].groups[unsuited]:
             raise OptionError(f"{flag(name)} applies only to a formula {unsuited}.")
     reading = {name: value for name, value in options.items() if name in FILE_OPTIONS}

@@ -7,7 +7,7 @@ from censjax.errors import OptionError
 from censjax.estimators.censored_comparison import compare_censored
 from censjax.estimators.sel import sel
 from censjax.estimators.sel_comparison import compare_missing
-from censjax.inputs.formula import expressions, parse_formula
+from censjax.inputs.formula import parse_formula
 from censjax.results.comparison import Comparison
 
 
@@ -22,9 +22,7 @@ def compare(formula: str, data: Any, **options: Any) -> Comparison:
     Without a marker they are complete-case 2SLS, validation-sample SEL, inverse-probability weighting and
     efficient SEL. The options are those of `sel`.
     """
-    parsed = parse_formula(formula)
-    factors = expressions([parsed.outcome, *parsed.regressors])
-    censored = any(factor.calls(marker) for factor in factors for marker in ("cens", "interval"))
+    censored = parse_formula(formula).has_marker
     known = {*signature(compare_censored if censored else sel).parameters} - {"formula", "model", "data"}
     for option in options.keys() - known:
         raise OptionError(f"compare has no option {option!r} for this formula. It takes {', '.join(sorted(known))}.")

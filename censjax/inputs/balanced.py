@@ -75,7 +75,7 @@ def balanced_neighbourhoods(
 
 
 def _rotation(directions: list[np.ndarray], dimension: int) -> tuple[np.ndarray, int]:
-    """Axes (d, d) that begin with some directions, of length about 1, and how many of those were new enough to count."""
+    """Axes (d, d) that begin with some directions of length about 1, and how many of those were new enough."""
     axes = np.zeros((0, dimension))
     for direction in directions:
         rest = direction - axes @ direction @ axes

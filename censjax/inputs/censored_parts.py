@@ -28,6 +28,7 @@ from censjax.inputs.formula import expressions
 from censjax.inputs.parquet import Stream
 from censjax.inputs.rank import compress
 from censjax.inputs.rows import NoRowsError, RowAccount, RowMask
+from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.survey import Survey, SurveyOptions, labels
 from censjax.inputs.table import Table
 
@@ -152,9 +153,12 @@ def prepare_parts(
     for found in parts.from_every_host(lambda: _take_census(parts)):
         census.add(found)
 
-    table = Table(pd.concat(census.reference, ignore_index=True))
-    reference = CensoredReader(replace(model, missing_codes=None), table, scope, survey).read()
-    _refuse_learnt_transforms(reference.memory)
+    frame, plain = pd.concat(census.reference, ignore_index=True), replace(model, missing_codes=None)
+    reader = CensoredReader(plain, Table(frame), scope, survey)
+    reference = reader.read()
+    _require_row_by_row(
+        reference, lambda rows: CensoredReader(plain, Table(frame.iloc[rows]), scope, survey, reference.memory)
+    )
     check_counts(reference)
     rows, (total, seen, squares) = census.used.total(), census.weights
     parts = replace(parts, memory=reference.memory, mean_weight=total / rows)
@@ -165,7 +169,8 @@ def prepare_parts(
     pieces = [piece for host in parts.from_every_host(local_moments) for piece in host]
     among_seen, among_all = (compress(kind.__iter__, len(kind[0])) for kind in zip(*pieces, strict=True))
     whole = _whole_survey(options, census.units)
-    notes = (*(() if reference.side.any() else reference.notes), *whole.notes)
+    where = f"In a subsample of {len(frame):,} rows: " * (len(frame) < rows)
+    notes = (*(where + note for note in (*reference.notes, *stray_codes(reader.table, reader.mask))), *whole.notes)
     account = RowAccount(tuple(census.used.items()), tuple(census.dropped.items()))
     scaled = _reweighted(reference, rows / reference.survey.weights.sum())
     gathered = Gathered(replace(scaled, model=model, rows=account, notes=notes))
@@ -182,7 +187,8 @@ def prepare_parts(
 
 def _mentions(model: CensoredModel, survey: SurveyOptions, name: str) -> bool:
     """Whether a name could be meant by the model. A few false alarms cost only a column's reading."""
-    return any(name in text for text in (*vars(model).values(), *astuple(survey)[:3]) if isinstance(text, str))
+    coded = model.missing_codes if isinstance(model.missing_codes, Mapping) else ()
+    return any(name in text for text in (*vars(model).values(), *astuple(survey)[:3], *coded) if isinstance(text, str))
 
 
 def _reweighted(data: CensoredData, factor: float) -> CensoredData:
@@ -233,15 +239,28 @@ def _census_of(parts: Parts, reader: CensoredReader, stride: int) -> _Census:
     return _Census(Counter(account.used), Counter(account.dropped), sums, [reference], units)
 
 
-def _refuse_learnt_transforms(memory: Mapping[str, Memory]) -> None:
-    for learnt in memory.values():
-        for code in (
-            code for code, state in (learnt["spec"].transform_state if "spec" in learnt else learnt).items() if state
-        ):
-            raise FormulaError(
-                f"{code} learns from the whole column, which rows that are streamed or spread over hosts do not "
-                "allow. Store it as a column."
+def _require_row_by_row(reference: CensoredData, reader_of: Callable[[np.ndarray], CensoredReader]) -> None:
+    """Refuse a formula in which a row's values depend on other rows, since no part sees them all."""
+
+    def values(data: CensoredData) -> np.ndarray:
+        return np.array(
+            [data.y, data.x, data.side, *(c for design in data.equations.values() for c in design.values())]
+        )
+
+    states = (learnt["spec"].transform_state if "spec" in learnt else learnt for learnt in reference.memory.values())
+    learns, whole = any(any(state.values()) for state in states), values(reference)
+    for rows in (np.flatnonzero(reference.side == 0)[:1], *np.array_split(np.arange(len(reference.y)), 2)):
+        try:
+            learns = learns or (
+                len(rows) > 0 and not np.allclose(values(reader_of(rows).read()), whole[:, rows], 1e-12, 0)
             )
+        except (DataError, FormulaError):
+            learns = True
+    if learns:
+        raise FormulaError(
+            "A term or limit learns from the whole column, as center(w) or w - w.mean() does. Rows that are streamed "
+            "or spread over hosts do not allow that. Store it as a column."
+        )
 
 
 def _whole_survey(options: SurveyOptions, units: pd.DataFrame) -> Survey:

@@ -37,6 +37,14 @@ class Formula:
     def exogenous(self) -> Terms:
         return tuple(term for term in self.regressors if term not in self.endogenous)
 
+    @property
+    def has_marker(self) -> bool:
+        return any(map(is_marked, expressions([self.outcome, *self.regressors])))
+
+
+def is_marked(expression: Expression) -> bool:
+    return bool(expression.calls("cens") or expression.calls("interval"))
+
 
 def parse_formula(text: str) -> Formula:
     parsed = _parse(text)
@@ -58,6 +66,11 @@ def parse_formula(text: str) -> Formula:
     if stages and not instruments:
         raise FormulaError("The brackets name no instrument. Write them as [x ~ z].")
     regressors = _by_degree(term.origin or term for term in written)
+    for call in (call for factor in expressions(regressors) for call in factor.calls("C")):
+        if is_marked(Expression(call)):
+            raise FormulaError(
+                f"{Expression(call).code}: a censored variable cannot be a category. Use its code's column."
+            )
     return Formula(next(iter(parsed.lhs)), regressors, endogenous, instruments)
 
 

@@ -147,10 +147,13 @@ class Marker:
             raise FormulaError(f"In cens(), {expression.code} must give numbers: {error}") from error
         if result.shape not in ((), (table.rows,)) or (result.ndim == 0 and np.isnan(result)):
             raise FormulaError(f"In cens(), {expression.code} must be a number or a column.")
+        absent = np.any([pd.isna(column) for column in columns.values()], axis=0)
+        if argument == "x" and (undefined := np.isnan(result) & ~absent).any():
+            raise DataError(
+                f"{expression.code} is undefined in {undefined.sum():,} rows. Put the transform outside cens()."
+            )
         # A comparison such as `code == 1` would turn a missing value into False.
-        for column in columns.values():
-            result = np.where(pd.isna(column), np.nan, result)
-        return result
+        return np.where(absent, np.nan, result)
 
     def _values(self, table: Table, scope: Scope, lower: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """The variable's values and, if it is text such as "<0.05", the side that each row states."""

@@ -59,7 +59,7 @@ def monte_carlo(
     path = None if checkpoint is None else Path(checkpoint)
     if path and not path.parent.is_dir():
         raise OptionError(f"The checkpoint's folder {path.parent} does not exist.")
-    program = Program(design, dict(estimators), len(truth), int(seed), chunk, int(reps))
+    program = Program(design, dict(estimators), tuple(truth), int(seed), chunk, int(reps))
     parts = [_resume(path, program, truth)] if path and path.exists() else []
     done, saved = sum(_length(part) for part in parts), time.monotonic()
 

@@ -36,13 +36,13 @@ class Program:
     """Everything that a worker needs.
 
     Attributes:
-        coefficients: how many each estimator must return.
+        names: the coefficients that each estimator must return.
         chunk: the replications in one call, or None to size it to the device's memory.
     """
 
     simulate: Callable[[Array], Any]
     estimators: Mapping[str, Estimator]
-    coefficients: int
+    names: tuple[str, ...]
     seed: int
     chunk: int | None
     reps: int
@@ -78,17 +78,31 @@ class Program:
         return _shared(Fingerprinted.of(function, *self._arguments(0))).function
 
     def _record(self, name: str, fit: Any) -> dict[str, Array]:
-        estimates = ravel_pytree(getattr(fit, "coef", getattr(fit, "params", fit)))[0].astype(float)
-        if len(estimates) != self.coefficients:
-            raise OptionError(f"{name!r} returns {len(estimates)} estimates, but truth has {self.coefficients}.")
+        params = getattr(fit, "coef", getattr(fit, "params", fit))
+        estimates = ravel_pytree(params)[0].astype(float)
+        if len(estimates) != len(self.names):
+            raise OptionError(f"{name!r} returns {len(estimates)} estimates, but truth has {len(self.names)}.")
+        order = np.arange(len(estimates))
+        if isinstance(params, Mapping):
+            # JAX sorts a dict's keys, so its entries are matched to the truth by name.
+            flat = [
+                key if jnp.size(params[key]) == 1 else f"{key}[{i}]"
+                for key in sorted(params)
+                for i in range(jnp.size(params[key]))
+            ]
+            if sorted(flat) != sorted(self.names):
+                raise OptionError(f"{name!r} returns {', '.join(flat)}, so truth must have those names.")
+            order = np.array([flat.index(term) for term in self.names])
         status = getattr(fit, "status", jnp.where(getattr(fit, "converged", True), 0, Status.TOO_MANY_STEPS.value))
         record = {
-            "estimates": estimates,
-            "errors": jnp.sqrt(jnp.diagonal(fit.cov)) if hasattr(fit, "cov") else estimates * jnp.nan,
+            "estimates": estimates[order],
+            "errors": jnp.sqrt(jnp.diagonal(fit.cov))[order] if hasattr(fit, "cov") else estimates * jnp.nan,
             "status": jnp.where((status == 0) & ~jnp.isfinite(estimates).all(), Status.NOT_FINITE.value, status),
         }
         sets = getattr(fit, "sets", None)
-        return record if sets is None else record | sets._asdict()
+        if sets is None:
+            return record
+        return record | sets._asdict() | {"coefficients": jnp.asarray(np.argsort(order))[sets.coefficients]}
 
     def packed(self) -> bytes:
         """The program for `run_packed`, with its chunk size settled here so that every worker agrees."""

@@ -103,3 +103,9 @@ def test_bad_shapes_and_options_are_named():
         core.fit_joint(y, (low, high), W, endogenous=[0])
     with pytest.raises(OptionError, match="censored outcome"):
         core.fit_joint((y, y), (low, high), W, family="logit")
+
+
+def test_three_regressors_trace_through_the_simulator():
+    x, y = np.zeros((50, 3)), np.zeros(50)
+    fit = jax.eval_shape(core.fit_joint, y, (x, x), np.ones((50, 1)))
+    assert fit.coef.shape == (4,) and fit.params.covariance.shape == (3, 3)

@@ -73,7 +73,7 @@ def log_integral(log_f: Callable[[Vector], Array] | None, low: Vector, high: Vec
 
     def simulate(point: Array) -> Array:
         # Folding makes the integrand periodic, on which a lattice converges fastest.
-        shares = jnp.abs(2 * ((point + rule["shift"]) % 1) - 1)
+        shares = jnp.abs(2 * ((point + rule["shift"][: size - 1]) % 1) - 1)
 
         def draw(u: list[Array], step: tuple[Array, ...]) -> tuple[list[Array], Array]:
             place, line, low, high, share = step

@@ -12,6 +12,7 @@ from censjax.estimators.joint.evidence import JointEvidence
 from censjax.estimators.joint.labelled import censoring_counts, joint_result
 from censjax.inputs.joint.data import JointReader
 from censjax.inputs.joint.sample import prepare_joint
+from censjax.inputs.rows import RowAccount
 from censjax.results.comparison import CensoredComparison
 from censjax.results.joint import JointResult
 
@@ -23,7 +24,7 @@ def compare_joint(reader: JointReader, mixture: bool, facts: Callable[..., dict[
     data = evidence.sample.data
     estimators: dict[str, Callable[[], JointResult]] = {}
     if data.regressors:
-        estimators["complete_case"] = partial(joint_result, evidence, "free")
+        estimators["complete_case"] = partial(_complete_case, evidence)
     estimators["naive"] = partial(_naive, reader, data.missing.any(axis=0))
     for law in ("normal", "mixture")[: bool(data.regressors) * (1 + mixture)]:
         estimators[f"mle_{law}"] = partial(joint_result, evidence, law)
@@ -55,6 +56,13 @@ def compare_joint(reader: JointReader, mixture: bool, facts: Callable[..., dict[
         _censored=", ".join(counts.index),
         _shares=shares.assign(share=shares["rows"] / len(data.survey.weights)),
     )
+
+
+def _complete_case(evidence: JointEvidence) -> JointResult:
+    """The free fit, with the rows that it leaves out counted as dropped."""
+    result, complete = joint_result(evidence, "free"), evidence.sample.data.complete
+    left_out = ("censored at a limit of a regressor, or missing there", int((~complete).sum()))
+    return replace(result, rows=RowAccount((("seen", int(complete.sum())),), (*result.rows.dropped.items(), left_out)))
 
 
 def _naive(reader: JointReader, missing: np.ndarray) -> JointResult:

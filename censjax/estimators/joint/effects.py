@@ -17,6 +17,12 @@ def marginal_effects(fit: JointFit, reported: Coefficients, over: str) -> Coeffi
         reported: the outcome's coefficients, whose covariance may be wider than the fit's own.
     """
     sample, data, count = fit.sample, fit.sample.data, fit.model.regressors
+    contrasts = {name.partition("[T.")[0] for name in data.controls if "[T." in name}
+    for column in (column for shape in data.shapes for column in shape.names):
+        if column not in data.controls and (factor := column.partition("[")[0]) in contrasts:
+            raise OptionError(
+                f"Marginal effects need {factor} coded one way. Write {factor} * cens(...) in the formula."
+            )
     over_law = over == "all" and not data.complete.all()
     if over_law and fit.model.family == "poisson" and fit.model.basis:
         raise OptionError('A Poisson mean that is curved in a hidden regressor may have no average. Use over="seen".')

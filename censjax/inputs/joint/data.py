@@ -128,6 +128,7 @@ class JointReader:
             y = Bounds(values, values)
         ends = [variable.bounds(self._table, scope, mask) for variable in self._regressors]
         bounds = Bounds(*(np.array([pair[end] for pair in ends]).reshape(-1, mask.count) for end in (0, 1)))
+        kinds, samples = _kinds(y, bounds), _samples(bounds)
         if as_recorded:
             y, bounds = Bounds(y.recorded, y.recorded), Bounds(bounds.recorded, bounds.recorded)
         names = tuple(variable.marker.name for variable in self._regressors)
@@ -135,7 +136,7 @@ class JointReader:
             require_variation(name, pair)
         x = Standardised.of(bounds, survey.weights)
 
-        controls, shapes, order, knots = self._outcome_equation(columns, x)
+        controls, shapes, order, knots = self._outcome_equation(columns, x, samples)
         if not controls:
             raise FormulaError("The outcome's equation needs an intercept or at least one uncensored regressor.")
         # The regressors' law must be that given every uncensored variable of the outcome's equation.
@@ -165,7 +166,7 @@ class JointReader:
             knots=knots,
             order=order,
             survey=survey,
-            rows=mask.account(_kinds(y, bounds)),
+            rows=mask.account(kinds),
             notes=(*(note for variable in variables for note in variable.notes), *survey.notes),
         )
 
@@ -173,7 +174,7 @@ class JointReader:
         return self._place[self._uses[factor].variable.code]
 
     def _outcome_equation(
-        self, columns: dict[str, np.ndarray], x: Standardised
+        self, columns: dict[str, np.ndarray], x: Standardised, samples: list[np.ndarray]
     ) -> tuple[Design, tuple[Shape, ...], tuple[str, ...], np.ndarray]:
         """formulaic codes the terms with ones in place of the censored factors, which leaves their modifiers."""
         rows, stand_ins = self.mask.count, {factor: f"_censored{i}_" for i, factor in enumerate(self._uses)}
@@ -184,7 +185,7 @@ class JointReader:
         ones = dict.fromkeys(stand_ins.values(), np.ones(rows))
         coded = evaluate_terms(tuple(terms.values()), columns | ones, rows, self._scope)
         markers = [variable.marker for variable in self._regressors]
-        reader = CurveReader(markers, _samples(x), x.centre[:, 0], x.spread[:, 0], self._scope)
+        reader = CurveReader(markers, samples, x.centre[:, 0], x.spread[:, 0], self._scope)
         curves = {factor: reader.read(use, self._regressor(factor)) for factor, use in self._uses.items()}
 
         controls: Design = {}
@@ -245,10 +246,10 @@ def _check_roles(markers: list[Marker], uncensored: list[str], table: Table, sco
             raise FormulaError(f"{own[0]!r} is censored, so it cannot also appear outside cens().")
 
 
-def _samples(x: Standardised) -> list[np.ndarray]:
+def _samples(x: Bounds) -> list[np.ndarray]:
     """Each regressor's exact values and the middles of its brackets, or its limits if it has neither."""
     samples = []
-    for bounds in map(Bounds, *x.bounds):
+    for bounds in map(Bounds, *x):
         has_low, has_high = np.isfinite(bounds.low), np.isfinite(bounds.high)
         samples.append(bounds.recorded[has_low & has_high if (has_low & has_high).any() else has_low | has_high])
     return samples

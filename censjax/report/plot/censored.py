@@ -83,7 +83,9 @@ def fitted_law(fit: MLEResult, *, ax: Axes | None = None) -> Axes:
 
 
 def _fitted_rows(fit: MLEResult) -> CensoredData:
-    canvas.require_estimates(fit, MLEResult, "mle")
+    canvas.require_estimates(
+        fit, MLEResult, "mle with one exogenous censored regressor and an uncensored, continuous outcome"
+    )
     data = fit._law.sample.data
     if len(data.y) != fit.nobs:
         raise OptionError("This plot needs all of the fit's rows in memory. Fit a sample of them to draw it.")
