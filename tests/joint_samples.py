@@ -52,7 +52,8 @@ def _case(formula: str, truth: dict[str, float], **options: Any) -> Case:
 
 
 # A cubic B-spline's coefficients are the function's blossom at three knots in a row. The first is the intercept's.
-_KNOTS = [-7, -7, -7, 0, 1, 1, 1]
+_PIECES = "knots=[0], lower_bound=-2, upper_bound=1, extrapolation='extend'"
+_KNOTS = [-2, -2, -2, 0, 1, 1, 1]
 _BLOSSOM = [
     (p + q + r) / 3 - 0.1 * (p * q + p * r + q * r) for p, q, r in zip(_KNOTS, _KNOTS[1:], _KNOTS[2:], strict=False)
 ]
@@ -73,8 +74,8 @@ CASES = {
     "interaction": _case(f"y_product ~ {A} * w", {"a": 1, "a:w": 0.4}),
     "square": _case(f"y_square ~ {A} + I({A} ** 2) + w", {"a": 1, "I(a ** 2)": -0.3}),
     "spline": _case(
-        f"y_square ~ bs({A}, knots=[0], lower_bound=-7, upper_bound=1) + w",
-        {f"bs(a, knots=[0], lower_bound=-7, upper_bound=1)[{k + 1}]": c for k, c in enumerate(_SPLINE)},
+        f"y_square ~ bs({A}, {_PIECES}) + w",
+        {f"bs(a, {_PIECES})[{k + 1}]": c for k, c in enumerate(_SPLINE)},
     ),
     "missing": _case("y ~ cens(gappy, upper=0.7) + w", {"gappy": 1}, missing="keep"),
 }

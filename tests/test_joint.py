@@ -110,7 +110,9 @@ def test_an_endogenous_regressor_is_corrected_and_tested():
     np.testing.assert_allclose(comparison["naive"].params, iv, rtol=1e-7)
 
 
-def test_the_default_drops_the_normal_law_for_a_skewed_regressor():
+def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
+    # A third component would only add a compilation.
+    monkeypatch.setattr("censjax.estimators.joint.fitting.MAX_COMPONENTS", 2)
     skewed = population(4000, skewed=True)
     assert fit("brackets and values", skewed, dist="auto").dist == "free"
     result = fit("brackets", skewed, dist="auto")

@@ -20,7 +20,7 @@ from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 
 FRAME = population(600)
-SPLINE = interpolate.BSpline([-7] * 4 + [0] + [1] * 4, np.eye(5)[:, 1:], 3)
+SPLINE = interpolate.BSpline([-2] * 4 + [0] + [1] * 4, np.eye(5)[:, 1:], 3)
 
 
 def linear(x, w):
