@@ -144,7 +144,7 @@ class SELProblem(NamedTuple):
             return 1
         first, last = np.asarray(self.near.runs)
         pairs = np.maximum(last - first, 0).sum() * np.prod(self.near.tile)
-        return int(np.clip(pairs // _PAIRS_PER_THREAD, 1, min(cores(), np.count_nonzero(last), 8)))
+        return max(1, min(int(pairs) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(last)), 8))
 
     def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""
