@@ -76,8 +76,10 @@ def _of_formula(
         return np.array([columns[name] for name in model.regressors])
 
     # A transform such as center() shifts a column by what it learns from the rows, which no effect depends on.
-    gaps = design() - np.array([column[usable] for column in model.regressors.values()])
-    if (np.ptp(gaps, axis=1) > 1e-8 * np.array([np.abs(column).max() for column in model.regressors.values()])).any():
+    fitted = np.array([column[usable] for column in model.regressors.values()])
+    drift: Array = np.ptp(design() - fitted, axis=1)
+    size: Array = np.abs(fitted).max(axis=1)
+    if (drift > 1e-8 * size).any():
         raise FormulaError("The formula no longer gives the columns that were fitted. Store its transforms as columns.")
     table = Table(variables)
     labelled = {name for f in expressions(terms) if f.calls("C") for name in f.columns(table, scope)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from censjax.core.arrays import Array
 from censjax.core.newton import Status
 from censjax.errors import check_choice
 from censjax.results import summary as text
@@ -112,15 +113,15 @@ class MonteCarlo:
         for slot, level in enumerate(record["levels"][0] if len(profiled) else (0.9, 0.95, 0.99)):
             label, margin = f"{100 * level:g}", critical_value(1 - level, None) * errors
             wald = np.stack([miss - margin, miss + margin], axis=-1)[:, None]
-            pieces = record["pieces"][:, profiled[0], slot] - truth if len(profiled) else wald
-            found = np.where(np.isnan(pieces[:, pieces.shape[1] // 2]).any(axis=1), np.nan, 1.0)
-            length = np.nansum(pieces[..., 1] - pieces[..., 0], axis=1)
-            outcomes |= {
-                f"coverage_{label}": found * ((pieces[..., 0] <= 0) & (pieces[..., 1] >= 0)).any(axis=1),
-                f"length_{label}": found * length,
-                f"mean_length_{label}": np.where(np.isfinite(length), found * length, np.nan),
-                f"bounded_{label}": found * np.isfinite(length),
-            }
+            pieces: Array = record["pieces"][:, profiled[0], slot] - truth if len(profiled) else wald
+            low, high = pieces[..., 0], pieces[..., 1]
+            found: Array = np.where(np.isnan(pieces[:, pieces.shape[1] // 2]).any(axis=1), np.nan, 1.0)
+            length: Array = np.nansum(high - low, axis=1)
+            bounded: Array = np.isfinite(length)
+            outcomes[f"coverage_{label}"] = found * ((low <= 0) & (high >= 0)).any(axis=1)
+            outcomes[f"length_{label}"] = found * length
+            outcomes[f"mean_length_{label}"] = np.where(bounded, found * length, np.nan)
+            outcomes[f"bounded_{label}"] = found * bounded
             if len(profiled):
                 outcomes[f"wald_coverage_{label}"] = 1.0 * (np.abs(miss) <= margin)
         return {key: np.where(record["status"] == 0, values, np.nan) for key, values in outcomes.items()}
