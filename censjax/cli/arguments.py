@@ -86,6 +86,7 @@ _EQUATIONS = {
 _LAW = {
     "dist": Option("LAW", "the censored regressor's law: auto (default), normal, mixture or free"),
     "components": Option("N", "the size of the mixture (default: chosen by the BIC)", int),
+    "seed": Option("N", "the seed of the simulation for three or more hidden values (default: 0)", int),
     "regressor_variance": Option("TERMS", "the right side for the censored regressor's log standard deviation"),
     "error_variance": Option("TERMS", "the right side for the error's log standard deviation"),
 }
