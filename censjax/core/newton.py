@@ -116,7 +116,7 @@ def maximise(
             ON_STEP.get()()
         finite = xp.isfinite(found.value + found.gradient.sum() + found.hessian.sum())
         required = 1e-4 * state.length * (best.derivatives.gradient @ state.direction)
-        rounding = 1e-12 * xp.abs(found.value) + 1e3 * tolerance
+        rounding = 1e-12 * xp.abs(found.value) + xp.minimum(1e3 * tolerance, 1e-3)
         accepted = finite & (found.value >= best.derivatives.value + required - rounding)
 
         found = found._replace(exact=xp.asarray(found.exact))

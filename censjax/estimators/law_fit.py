@@ -35,6 +35,8 @@ from censjax.inputs.censored_sample import CensoredSample
 from censjax.results.result import Coefficients
 
 _PILOT_BLOCKS = 6
+# A pilot is off by its sampling error anyway, so its tolerance is this much looser.
+_ROUGHLY = 1e9
 _climb_on_device = jax.jit(climb, static_argnames="layout")
 
 
@@ -132,7 +134,8 @@ def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
     """Climb from `start`, taking the early steps on a subsample if the sample is large."""
     layout = likelihood.layout
     if likelihood.source or likelihood.block_count > 4 * _PILOT_BLOCKS:
-        pilot = climb(likelihood.thinned(_PILOT_BLOCKS), layout, start, rows)
+        blocks = int(np.clip(likelihood.block_count // 20, _PILOT_BLOCKS, 4 * _PILOT_BLOCKS))
+        pilot = climb(likelihood.thinned(blocks), layout, start, _ROUGHLY * rows)
         # What a subsample leaves undetermined may have run off to a plateau, from which no step leads back.
         if pilot.converged:
             lost = flat_directions(pilot.derivatives.hessian, FLAT * rows)

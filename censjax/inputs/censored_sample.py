@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, starmap
 from typing import NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from censjax.core.assembler import Block
+from censjax.core.devices import in_threads
 from censjax.core.likelihood import Rows, block_rows
 from censjax.core.normal_search import NEVER_CENSORED
 from censjax.core.scaling import Columns, Scaling
@@ -122,8 +123,11 @@ class _Kind:
         self.weights = survey_weights[self.positions] * real
         self.stacked = np.empty((len(pool.columns), *real.shape))
         self.stacked[0] = 1.0
-        for column, out in zip(pool.columns[1:], self.stacked[1:], strict=True):
-            np.take(column, self.positions, out=out, mode="clip")
+        copies = [
+            (column, self.positions, None, out, "clip")
+            for column, out in zip(pool.columns[1:], self.stacked[1:], strict=True)
+        ]
+        list(in_threads(np.take, copies) if len(self.positions) > 1 else starmap(np.take, copies))
 
     def weighted_blocks(self) -> Iterator[np.ndarray]:
         return (self.stacked[:, block] * np.sqrt(weights) for block, weights in enumerate(self.weights))
