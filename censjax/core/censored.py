@@ -18,6 +18,7 @@ from censjax.core.normal_search import (
     at_boundary,
     climb,
     starting_values,
+    well_inside,
     without_independent_censoring,
 )
 from censjax.core.sandwich import Clusters, bread, meat
@@ -189,9 +190,19 @@ def _fit(
 
     if mixed:
         bound_start = without_independent_censoring(layout, start, scaling.constants[designs["eta"]])
-        both = jax.lax.map(search, jnp.stack([start, bound_start]))
-        free, bound_only = (jax.tree.map(lambda leaf, which=which: leaf[which], both) for which in (0, 1))
-        boundary = at_boundary(layout, free, bound_only)
+
+        def next_search(state: tuple[Array, Solution, Solution]) -> tuple[Array, Solution, Solution]:
+            turn, free, _ = state
+            latest = search(jnp.where(turn == 0, start, bound_start))
+            return turn + 1, choose(turn == 0, latest, free), latest
+
+        def needed(state: tuple[Array, Solution, Solution]) -> Array:
+            return (state[0] == 0) | ((state[0] == 1) & ~well_inside(layout, state[1]))
+
+        # A loop compiles one search for both fits, and skips the second where it can.
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(search, start))
+        turns, free, bound_only = jax.lax.while_loop(needed, next_search, (jnp.asarray(0), blank, blank))
+        boundary = (turns == 2) & at_boundary(layout, free, bound_only)
         found = choose(boundary, bound_only, free)
     else:
         found, boundary = search(start), jnp.asarray(False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Layout
 from censjax.core.newton import Objective, Solution, Status, maximise_sum
-from censjax.core.sandwich import flat_directions
+from censjax.core.sandwich import bread, flat_directions
 from censjax.core.scaling import Columns, regress
 
 FLAT = 1e-4
@@ -50,6 +50,13 @@ def climb(objective: Objective, layout: Layout, start: Array, rows: Array) -> So
     undetermined = xp.diagonal(flat_directions(hessian, FLAT)) @ ~layout.mask("eta") > 1e-2
     saddle = xp.trace(flat_directions(hessian, -FLAT)) > 0.5
     return solution.failing(undetermined | saddle, Status.NOT_IDENTIFIED)
+
+
+def well_inside(layout: Layout, mixed: Solution) -> Array:
+    """Whether η is so sharply determined that the bound-only fit cannot compete and need not be run."""
+    xp, hessian = namespace(mixed.params), mixed.derivatives.hessian
+    sharp = (xp.diagonal(bread(hessian, FLAT)) * layout.mask("eta")).max() < 0.15**2
+    return mixed.converged & sharp & (xp.trace(flat_directions(hessian, FLAT)) < 0.5)
 
 
 def at_boundary(layout: Layout, mixed: Solution, bound_only: Solution) -> Array:

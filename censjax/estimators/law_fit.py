@@ -26,6 +26,7 @@ from censjax.core.normal_search import (
     at_boundary,
     climb,
     starting_values,
+    well_inside,
     without_independent_censoring,
 )
 from censjax.core.sandwich import bread, flat_directions, meat
@@ -123,7 +124,7 @@ def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) 
     """Climb from `start`. A mixed model ends at the boundary if that is where its maximum lies."""
     layout, rows = likelihood.layout, sample.size.rows
     fit = LawFit(sample, likelihood, search(likelihood, start, rows))
-    if "eta" not in layout.slices or _well_inside(fit):
+    if "eta" not in layout.slices or well_inside(layout, fit.solution):
         return fit
     constant = sample.scaling.constants[sample.designs["eta"]]
     bound_only = search(likelihood, without_independent_censoring(layout, start, constant), rows)
@@ -164,10 +165,3 @@ def _layout(sample: CensoredSample) -> Layout:
 def _fit(sample: CensoredSample, layout: Layout, *rows: RowFunction, solver: Solver = "newton") -> LawFit:
     likelihood = Likelihood(layout, tuple(map(Group, rows, (sample.seen, sample.hidden))))
     return fit_from(sample, likelihood, head_start(solver, likelihood, first_guess(sample, layout), sample.size.rows))
-
-
-def _well_inside(fit: LawFit) -> bool:
-    """Whether η is so sharply determined that the bound-only fit cannot compete and need not be run."""
-    if not fit.solution.converged or flat_directions(fit.solution.derivatives.hessian, FLAT).any():
-        return False
-    return bool(np.diagonal(fit.inverse)[fit.layout.mask("eta")].max() < 0.05**2)
