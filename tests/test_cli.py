@@ -156,11 +156,8 @@ def test_every_option_that_can_be_text_has_a_flag():
     flags = {name: {option for group in model.groups.values() for option in group} for name, model in MODELS.items()}
     assert flags["mle"] == keywords(cj.mle) - {"progress"}
     assert flags["sel"] == keywords(cj.sel) - {"given", "start", "progress"}
-    assert flags["compare"] == (keywords(compare_censored) | flags["sel"]) - {
-        "missing",
-        "cov_type",
-        "allow_unconverged",
-    }
+    either = keywords(compare_censored) | (flags["sel"] - {"missing"})
+    assert flags["compare"] == either - {"cov_type", "allow_unconverged"}
     assert set(FILE_OPTIONS) == keywords(cj.read)
 
 
