@@ -1,5 +1,6 @@
 """The command line gives Python's numbers, and one clear line on bad input."""
 
+import contextlib
 import inspect
 import io
 import json
@@ -178,3 +179,9 @@ assert "matplotlib" not in sys.modules
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     (folder,) = {entry.parent for entry in tmp_path.rglob("*-cache")}
     assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_output_can_be_captured_in_a_string(run):
+    with contextlib.redirect_stdout(io.StringIO()) as captured:
+        assert main(["mle", "data.csv", FORMULA, "--dist", "free", "--no-cache"]) == 0
+    assert "Intercept" in captured.getvalue()

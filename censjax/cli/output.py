@@ -33,7 +33,7 @@ def check_writable(output: str, source: str | None) -> None:
 
 def write(content: str, output: str | None) -> None:
     if output is None:
-        encoding = sys.stdout.encoding
+        encoding = sys.stdout.encoding or "utf-8"
         sys.stdout.write(content.encode(encoding, "backslashreplace").decode(encoding))
         return
     target = Path(output).expanduser().resolve()
