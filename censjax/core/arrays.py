@@ -65,6 +65,20 @@ def _in_any_lane_batched(size: int, batched: list[bool], condition: Array) -> tu
     return in_any_lane(condition.any()), False
 
 
+def computed_once(condition: Array, compute: Callable[[], T]) -> T:
+    """Keep XLA from fusing `compute` into, and so repeating it for, each use of its results.
+
+    A branch is the one barrier that XLA keeps on the CPU. The results are NaN unless `condition` holds, which must
+    depend on the data so that the compiler cannot remove the branch.
+    """
+    compute = jax.jit(compute)
+
+    def blank() -> T:
+        return jax.tree.map(lambda leaf: jnp.full(leaf.shape, jnp.nan), jax.eval_shape(compute))
+
+    return jax.lax.cond(in_any_lane(condition), compute, blank)
+
+
 def add_at(totals: Array, ids: Array, values: Array) -> Array:
     """Add column j of `values` to column `ids[j]` of `totals`, which must not be used afterwards."""
     if namespace(totals, ids, values) is jnp:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, in_any_lane, namespace
+from censjax.core.arrays import Array, computed_once, namespace
 
 RowFunction = Callable[[Mapping[str, Array], Mapping[str, Array]], Array]
 """Maps one row's indices and that row's columns, all scalars, to its log-likelihood. Must be hashable."""
@@ -106,11 +106,7 @@ def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Bl
         values, slopes, curvatures = over_rows(second_order, layout, params, block)
         return [values, *(slopes[a] for a in names), *(curvatures[a][b] for a, b in keys[len(names) + 1 :])]
 
-    # A branch is the one barrier that XLA keeps on the CPU. Without it the row function is fused into,
-    # and recomputed for, each product below, which takes three times as long.
-    terms = jax.lax.cond(
-        in_any_lane(jnp.isfinite(params).all()), per_row, lambda: [block.weights * jnp.nan] * len(keys)
-    )
+    terms = computed_once(jnp.isfinite(params).all(), per_row)
     sums = _contract(dict(zip(keys, terms, strict=True)), layout, block)
 
     gradient = jnp.concatenate([sums[name,].ravel() for name in names])
@@ -169,12 +165,8 @@ def _wide_derivatives(row: RowFunction, layout: Layout, params: Array, block: Bl
         found, (_, curvatures) = jax.jvp(jax.value_and_grad(total), (point,), ((tangent, direction[count:]),))
         return found, curvatures
 
-    second_order = jax.jit(lambda: jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size)))
-    # The branch is a barrier to fusion, as in `block_derivatives`.
-    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = jax.lax.cond(
-        in_any_lane(jnp.isfinite(params).all()),
-        second_order,
-        lambda: jax.tree.map(lambda leaf: jnp.full(leaf.shape, jnp.nan), jax.eval_shape(second_order)),
+    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = computed_once(
+        jnp.isfinite(params).all(), lambda: jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size))
     )
     designs, cells = [_design(index.design, block) for index in linear], {}
     gradient = []

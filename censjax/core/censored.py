@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from censjax.core.arrays import Array, choose, require_x64
-from censjax.core.assembler import Block, Layout, RowFunction, over_rows
+from censjax.core.assembler import Block, Layout, block_scores, over_rows
 from censjax.core.implicit import follow
 from censjax.core.intervals import Profiles, ProfileSets, profile_sets
-from censjax.core.likelihood import masked_derivatives, masked_scores
+from censjax.core.masked import ByKind, traced_derivatives
 from censjax.core.newton import Derivatives, Solution
 from censjax.core.normal_model import hidden_row, normal_layout, seen_row
 from censjax.core.normal_search import (
@@ -25,6 +25,8 @@ from censjax.core.sandwich import Clusters, bread, meat
 from censjax.core.scaling import Columns, Scaling
 from censjax.core.solvers import Solver, approach
 from censjax.errors import DataError
+
+_ANY_ROW = ByKind((seen_row, hidden_row))
 
 
 class CensoredParams(NamedTuple):
@@ -81,9 +83,7 @@ def censored_loglik(
     """
     require_x64()
     layout, _, sample = _gather(y, x, side, W, Z, Q, pile, None, mixed=params.eta is not None)
-    flat = layout.join(params._asdict())
-    hidden, seen = (over_rows(row, layout, flat, sample) for row in (hidden_row, seen_row))
-    return jnp.where(sample.columns["side"] == 0, seen, hidden)
+    return over_rows(_ANY_ROW, layout, layout.join(params._asdict()), sample)
 
 
 def fit_censored(
@@ -141,14 +141,9 @@ def _gather(
     if mixed:
         designs["eta"] = designs["theta"] if Q is None else "Q"
     pile = jnp.where(jnp.any(side < 0), -1, 1) if pile is None else pile
-    columns = {"y": y, "x": x, "side": side, "pile": (side == pile).astype(float)}
+    columns = {"y": y, "x": x, "side": side, "pile": 1.0 * (side == pile), "kind": 1.0 * (side != 0)}
     layout = normal_layout(designs, {name: len(matrix) for name, matrix in matrices.items()})
     return layout, designs, Block(matrices, columns, weights / weights.mean())
-
-
-def _groups(sample: Block) -> list[tuple[RowFunction, Array]]:
-    seen = (sample.columns["side"] == 0).astype(float)
-    return [(seen_row, seen), (hidden_row, 1 - seen)]
 
 
 def _weighted(columns: Columns, weights: Array) -> Columns:
@@ -181,7 +176,7 @@ def _fit(
     start = starting_values(layout, designs, _weighted(scaled, sample.weights), _weighted(scaled, seen_weights))
 
     def evaluate(params: Array, memory: None, sample: Block) -> Derivatives:
-        return masked_derivatives(layout, _groups(sample), params, sample)
+        return traced_derivatives(_ANY_ROW, layout, params, sample)
 
     frozen = jax.tree_util.Partial(evaluate, sample=jax.lax.stop_gradient(sample))
 
@@ -212,7 +207,7 @@ def _fit(
     flat = offset + jacobian @ solution.params
     outcome = slice(layout.slices["gamma"].stop)
     inverse = bread(solution.derivatives.hessian, FLAT)
-    scores = masked_scores(layout, _groups(sample), solution.params, sample)
+    scores = block_scores(_ANY_ROW, layout, solution.params, sample)
     cov = meat([(jacobian[outcome] @ inverse @ scores, slice(None))], clusters)
     parts = layout.split(flat)
     return CensoredFit(

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -162,34 +161,3 @@ def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Blo
         block = jax.tree.map(lambda array, chosen=chosen: array[..., chosen], sample)
         parts.append(block_values(function, layout, params, block))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:rows], *parts)
-
-
-def masked_derivatives(
-    layout: Layout, groups: Sequence[tuple[RowFunction, Array]], params: Array, sample: Block, size: int | None = None
-) -> Derivatives:
-    """The traceable sum, in which every group gets all rows and a mask (n,) picks its own."""
-    rows = len(sample.weights)
-    count = -(-rows // (size or block_rows(rows)))
-    shared, sample = sample.shared, sample._replace(shared=None)
-
-    def cut(array: Array) -> Array:
-        # Padding repeats the last row, so it is as finite as the data are.
-        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -rows % count)], mode="edge")
-        return jnp.moveaxis(padded.reshape(*array.shape[:-1], count, padded.shape[-1] // count), -2, 0)
-
-    def total(piece: tuple[Block, list[Array]]) -> Array:
-        block, masks = piece
-        return sum(
-            block_derivatives(row, layout, params, block._replace(weights=block.weights * mask, shared=shared))
-            for (row, _), mask in zip(groups, masks, strict=True)
-        )
-
-    masks = [jnp.pad(mask, (0, -rows % count)).reshape(count, -1) for _, mask in groups]
-    return Derivatives(*unpack(jax.lax.map(total, (jax.tree.map(cut, sample), masks)).sum(axis=0), layout))
-
-
-def masked_scores(layout: Layout, groups: Sequence[tuple[RowFunction, Array]], params: Array, sample: Block) -> Array:
-    """Each row's weighted score, (p, n), for the groups of `masked_derivatives`."""
-    return sum(
-        block_scores(row, layout, params, sample._replace(weights=sample.weights * mask)) for row, mask in groups
-    )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 
 from censjax import core
-from censjax.core.arrays import Array
+from censjax.core.arrays import Array, computed_once
 from censjax.errors import OptionError, check_choice
 
 Sample = dict[str, Array]
@@ -61,8 +61,12 @@ def design(name: str, n: int = 1000, levels: tuple[float, ...] = (0.95,)) -> Des
 _CENSORING = {"bound": (0.0, float("inf")), "independent": (-50.0, 0.6), "mixed": (0.0, 1.0)}
 
 
+def _normals(key: Array, shape: tuple[int, int]) -> Array:
+    return computed_once(jax.random.uniform(key) < 1, lambda: jax.random.normal(key, shape))
+
+
 def _censored_sample(n: int, limit: float, escape: float, key: Array) -> Sample:
-    w0, w1, v, e, s = jax.random.normal(key, (5, n))
+    w0, w1, v, e, s = _normals(key, (5, n))
     x = 0.5 + 0.5 * w0 - 0.3 * w1 + v
     hidden = (x <= limit) | (escape + 0.2 * w0 + s < 0)
     W = jnp.column_stack([jnp.ones(n), w0, w1])
@@ -76,7 +80,7 @@ def _fit_censored(sample: Sample, mixed: bool) -> core.CensoredFit:
 def _missing_sample(n: int, discrete: bool, key: Array) -> Sample:
     """y = 1 + z + σ(x) u, where u and z's error v have variances 1 and 2 and covariance 1."""
     normal_key, uniform_key = jax.random.split(key)
-    (u, e), (place, luck) = jax.random.normal(normal_key, (2, n)), jax.random.uniform(uniform_key, (2, n))
+    (u, e), (place, luck) = _normals(normal_key, (2, n)), jax.random.uniform(uniform_key, (2, n))
     if discrete:
         x = 1.0 * (place < 0.6)
         z, sigma, chance = 1.0 * (x + u + e > 0), 4 - 3 * x, 0.25 + 0.65 * x

@@ -70,12 +70,15 @@ class Program:
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        def one(seed: Array, replication: Array) -> Records:
-            sample = self.simulate(replication_key(seed, replication))
+        def fit(sample: Any) -> Records:
             return {name: self._record(name, estimator(sample)) for name, estimator in self.estimators.items()}
 
-        function = jax.jit(lambda seed, numbers: jax.lax.map(partial(one, seed), numbers, batch_size=self.shape[1]))
-        return _shared(Fingerprinted.of(function, *self._arguments(0))).function
+        def run(seed: Array, numbers: Array) -> Records:
+            # In one loop, XLA would draw a sample again for each of its uses.
+            each = partial(jax.lax.map, batch_size=self.shape[1])
+            return each(fit, each(lambda replication: self.simulate(replication_key(seed, replication)), numbers))
+
+        return _shared(Fingerprinted.of(jax.jit(run), *self._arguments(0))).function
 
     def _record(self, name: str, fit: Any) -> dict[str, Array]:
         params = getattr(fit, "coef", getattr(fit, "params", fit))

@@ -5,7 +5,7 @@ import pytest
 
 from censjax.core.normal import log_between, log_cdf
 
-POINTS = [-1e4, -300.0, -37.7, -26.6, -20.001, -19.999, -8.0, -1.0, 0.0, 0.3, 5.0, 9.0, 30.0]
+POINTS = [-1e4, -300.0, -37.7, -26.6, -1e-9, 0.0, 1e-9, 30.0, *np.linspace(-12, 12, 38)]
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])
@@ -15,7 +15,7 @@ def test_log_cdf_matches_mpmath(order):
         function = jax.grad(function)
     with mpmath.workdps(250):
         expected = [float(mpmath.diff(lambda t: mpmath.log(mpmath.ncdf(t)), z, order)) for z in POINTS]
-    np.testing.assert_allclose(jax.jit(jax.vmap(function))(np.array(POINTS)), expected, rtol=1e-10)
+    np.testing.assert_allclose(jax.jit(jax.vmap(function))(np.array(POINTS)), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize("ends", [(9.0, 10.0), (-10.0, -9.0), (-0.3, 0.2), (1.0, 1.001), (-300.0, -40.0), (-2.0, 30.0)])

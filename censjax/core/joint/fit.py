@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, require_x64
-from censjax.core.assembler import Block, RowFunction
+from censjax.core.assembler import Block, block_scores
 from censjax.core.implicit import follow
 from censjax.core.joint.integrals import legendre
 from censjax.core.joint.model import FAMILIES, MOST_HIDDEN, JointModel, JointRow
 from censjax.core.joint.natural import JointParams, natural
 from censjax.core.joint.scaling import Bounds, Standardised, outcome_map, scale
-from censjax.core.likelihood import block_rows, masked_derivatives, masked_scores
+from censjax.core.likelihood import block_rows
+from censjax.core.masked import ByKind, traced_derivatives
 from censjax.core.newton import Derivatives
 from censjax.core.normal_search import FLAT, climb
 from censjax.core.sandwich import Clusters, bread, meat
@@ -164,27 +165,23 @@ def _fit(
     sample, start, scaling = scale(model, y, x, matrices, designs, shared | {"shapes": shapes}, features, weights)
     layout = model.layout({name: len(matrix) for name, matrix in matrices.items()}, designs)
 
-    # Here the pattern is data, so each row brings its own order, and a mask picks each row function's rows.
+    # Here the pattern is data, so each row brings its own order and kind.
     order = jnp.argsort(bounds.hidden, axis=0, stable=True)[:, None] == np.arange(count)[:, None]
-    hidden, outcome_hidden = bounds.hidden.sum(axis=0), y.hidden | (model.family == "probit")
     sides = (False, True) if censored else (model.family == "probit",)
-    functions = [JointRow(model, k, side) for k in range(count + 1) for side in sides]
-    size = block_rows(rows) // max(row.cost for row in functions)
-    masks = [1.0 * ((hidden == row.hidden) & (outcome_hidden == row.outcome_hidden)) for row in functions]
+    functions = tuple(JointRow(model, k, side) for k in range(count + 1) for side in sides)
+    any_row, size = ByKind(functions), block_rows(rows) // max(row.cost for row in functions)
+    kind = 1.0 * len(sides) * bounds.hidden.sum(axis=0) + y.hidden
 
     def with_rule(variant: Array) -> Block:
         shift = jax.random.uniform(jax.random.fold_in(jax.random.key(seed), variant), (max(count, 1), rows))
         rule = jax.tree.map(lambda *rules: jnp.stack(rules)[variant], legendre(model.points), legendre(model.points, 1))
-        columns = sample.columns | {"order": order * 1.0, "shift": shift}
+        columns = sample.columns | {"order": order * 1.0, "shift": shift, "kind": kind}
         return sample._replace(columns=columns, shared={**(sample.shared or {}), **rule})
 
-    def groups(masks: list[Array]) -> list[tuple[RowFunction, Array]]:
-        return list(zip(functions, masks, strict=True))
+    def evaluate(params: Array, memory: None, data: Block) -> Derivatives:
+        return traced_derivatives(any_row, layout, params, data, size)
 
-    def evaluate(params: Array, memory: None, data: tuple[Block, list[Array]]) -> Derivatives:
-        return masked_derivatives(layout, groups(data[1]), params, data[0], size)
-
-    data = with_rule(0), masks
+    data = with_rule(0)
     frozen = jax.tree_util.Partial(evaluate, data=jax.lax.stop_gradient(data))
     noisy = not model.closed_form and count > 0
     first = approach(solver, frozen, layout.join(start), None, rows)
@@ -195,9 +192,7 @@ def _fit(
     offset, jacobian = (jnp.roll(part, -len(matrices["W"]), axis=0) for part in outcome_map(scaling, layout))
     lever = jacobian @ bread(solution.derivatives.hessian, FLAT)
     variants = jnp.arange(1 + any(row.approximate for row in functions))
-    influence = jax.lax.map(
-        lambda v: lever @ masked_scores(layout, groups(masks), solution.params, with_rule(v)), variants
-    )
+    influence = jax.lax.map(lambda v: lever @ block_scores(any_row, layout, solution.params, with_rule(v)), variants)
     return JointFit(
         coef=offset + jacobian @ solution.params,
         cov=meat([(influence[0], slice(None))], clusters),
