@@ -7,12 +7,13 @@ that small function, and matrix products with the designs build the full derivat
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, compress
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from censjax.core.arrays import Array, computed_once, namespace
 
@@ -90,28 +91,40 @@ def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Bl
         return _wide_derivatives(row, layout, params, block)
     names = [index.name for index in layout.indices]
 
-    def second_order(at: dict[str, Array], columns: dict[str, Array]) -> tuple[Array, dict, dict]:
-        # One tangent at a time lets JAX skip the terms that an index does not enter.
-        def along(name: str) -> dict[str, Array]:
-            def slopes(value: Array) -> dict[str, Array]:
-                return jax.grad(row)(at | {name: value}, columns)
-
-            return jax.jvp(slopes, (at[name],), (jnp.ones(()),))[1]
-
-        return *jax.value_and_grad(row)(at, columns), {name: along(name) for name in names}
-
     keys = [(), *((name,) for name in names), *combinations_with_replacement(names, 2)]
+    first_order = jax.jit(jax.value_and_grad(row), inline=True)
 
-    def per_row() -> list[Array]:
-        values, slopes, curvatures = over_rows(second_order, layout, params, block)
-        return [values, *(slopes[a] for a in names), *(curvatures[a][b] for a, b in keys[len(names) + 1 :])]
+    @partial(jax.jit, inline=True)
+    def second_order(at: dict[str, Array], columns: dict[str, Array]) -> list[Array]:
+        value, slopes = first_order(at, columns)
+        terms = {(): value} | {(name,): slopes[name] for name in names}
+        # One tangent at a time lets JAX skip the terms that an index does not enter.
+        for a in names:
+            curvatures = jax.jvp(lambda own, a=a: first_order(at | {a: own}, columns)[1], (at[a],), (jnp.ones(()),))[1]
+            terms |= {(a, b): curvatures[b] for b in names}
+        return [terms[key] for key in keys]
 
-    terms = computed_once(jnp.isfinite(params).all(), per_row)
-    sums = _contract(dict(zip(keys, terms, strict=True)), layout, block)
+    terms = computed_once(jnp.isfinite(params).all(), lambda: over_rows(second_order, layout, params, block))
+    # Many second derivatives are zero by the model's structure, and need no matrix product.
+    one_row = jax.tree.map(lambda column: column[..., 0], block.columns) | (block.shared or {})
+    outputs = second_order.trace(dict.fromkeys(names, params[0]), one_row).jaxpr.jaxpr.outvars
+    needed = [
+        len(key) < 2 or not isinstance(out, Literal) or out.val != 0 for key, out in zip(keys, outputs, strict=True)
+    ]
+    sizes = {index.name: index.size for index in layout.indices}
+    sums = {key: jnp.zeros([sizes[name] for name in key]) for key in keys}
+    sums |= _contract(dict(compress(zip(keys, terms, strict=True), needed)), layout, block)
 
     gradient = jnp.concatenate([sums[name,].ravel() for name in names])
     hessian = jnp.block([[sums[a, b] if (a, b) in sums else sums[b, a].T for b in names] for a in names])
     return jnp.concatenate([sums[()].ravel(), gradient, hessian.ravel()])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_gradient(row: RowFunction, layout: Layout, params: Array, block: Block) -> Array:
+    """The start of `block_derivatives`, without the Hessian."""
+    value, gradient = jax.value_and_grad(lambda params: over_rows(row, layout, params, block) @ block.weights)(params)
+    return jnp.append(value, gradient)
 
 
 def unpack(packed: Array, layout: Layout) -> tuple[Array, Array, Array]:
@@ -199,9 +212,16 @@ def _contract(terms: dict[tuple[str, ...], Array], layout: Layout, block: Block)
     # Terms that share their designs share one matrix product.
     for (left, right), keys in families.items():
         weighted = jnp.stack([terms[key] for key in keys]) * block.weights
-        spread = weighted[:, None] * _design(left, block)
-        product = spread.reshape(-1, len(block.weights)) @ _design(right, block).T
-        for key, part in zip(keys, product.reshape(len(keys), -1, product.shape[1]), strict=True):
+        first, second = _design(left, block), _design(right, block)
+        if left == right and 1 < len(first) <= 4 * len(keys):
+            # The products of a narrow design's columns serve every term, and are half as many by symmetry.
+            pairs = np.triu_indices(len(first))
+            places = np.zeros((len(first),) * 2, dtype=int)
+            places[pairs] = places.T[pairs] = np.arange(len(pairs[0]))
+            products = ((first[pairs[0]] * first[pairs[1]]) @ weighted.T).T[:, places]
+        else:
+            products = (weighted[:, None] * first).reshape(-1, len(block.weights)) @ second.T
+        for key, part in zip(keys, products.reshape(len(keys), len(first), len(second)), strict=True):
             scalar_last = len(key) == 2 and not design_of[key[1]]
             sums[key] = part.T if scalar_last else part
     return sums

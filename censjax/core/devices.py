@@ -19,7 +19,7 @@ from censjax.errors import check_choice
 
 AXIS = "shards"
 T = TypeVar("T")
-_LONGEST_RUN = 4
+_LONGEST_RUN = 8
 
 
 def check_devices(devices: str | None) -> None:
@@ -61,7 +61,8 @@ def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iter
     if len(tasks) < 2 or on_accelerator():
         yield from (work(*task) for task in tasks)
         return
-    device, workers = jax.config.jax_default_device, cores()
+    # A thread also waits for Python's lock and for XLA, so one more keeps the cores busy.
+    device, workers = jax.config.jax_default_device, cores() + 1
 
     def run(first: int) -> list[T]:
         # JAX's settings are local to a thread.

@@ -10,7 +10,16 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from censjax.core.arrays import Array, on_accelerator
-from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, block_scores, block_values, unpack
+from censjax.core.assembler import (
+    Block,
+    Layout,
+    RowFunction,
+    block_derivatives,
+    block_gradient,
+    block_scores,
+    block_values,
+    unpack,
+)
 from censjax.core.devices import AXIS, in_threads, mesh
 from censjax.core.newton import Derivatives
 from censjax.core.stacked import StackedLikelihood
@@ -92,6 +101,11 @@ class Likelihood:
         own = np.sum([part._packed(params) for part in self.parts()], axis=0)
         return Derivatives(*unpack(self.total(own), self.layout))
 
+    def first_order(self, params: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and gradient of a sample that is in memory."""
+        packed = self._sum(block_gradient, params)
+        return packed[0], packed[1:]
+
     def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
 
@@ -124,6 +138,10 @@ class Likelihood:
     def source(self) -> Source | None:
         return self.groups[0].rows.source
 
+    @property
+    def sharded(self) -> bool:
+        return self.groups[0].rows.sharded
+
     def parts(self) -> Iterator["Likelihood"]:
         """Likelihoods that are held in memory, and add up to this host's share."""
         if self.source is None:
@@ -141,15 +159,15 @@ class Likelihood:
             raise OptionError(f"{purpose} needs the whole sample in memory, but it is streamed or spread over hosts.")
 
     def _packed(self, params: np.ndarray) -> np.ndarray:
-        if self.block_count and (on_accelerator() or self.groups[0].rows.sharded):
+        if self.block_count and (on_accelerator() or self.sharded):
             return np.asarray(StackedLikelihood.of(self).packed(params))
+        return np.zeros(1 + len(params) + len(params) ** 2) + self._sum(block_derivatives, params)
 
+    def _sum(self, function: Callable[..., Array], params: np.ndarray) -> Array:
         def of_block(group: Group, place: int) -> np.ndarray:
-            return group.factor * np.asarray(
-                block_derivatives(group.row, self.layout, params, group.rows.blocks[place])
-            )
+            return group.factor * np.asarray(function(group.row, self.layout, params, group.rows.blocks[place]))
 
-        return sum(self.each_block(of_block), np.zeros(1 + len(params) + len(params) ** 2))
+        return sum(self.each_block(of_block))
 
 
 def each_row(function: Callable, layout: Layout, params: np.ndarray, sample: Block) -> Any:

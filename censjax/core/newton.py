@@ -150,6 +150,25 @@ def maximise(
     return choose(best.converged & small, polished, best)
 
 
+def with_secant_hessian(first_order: Callable[[np.ndarray], tuple[float, np.ndarray]], guess: np.ndarray) -> Objective:
+    """An objective for the Python driver, whose Hessian starts as `guess` and learns by the BFGS update."""
+
+    def objective(params: np.ndarray, last: tuple[np.ndarray, np.ndarray, np.ndarray] | None) -> Derivatives:
+        (value, gradient), hessian = first_order(params), guess
+        if last is not None:
+            step, change, hessian = params - last[0], gradient - last[1], last[2]
+            if step @ change < 0:
+                expected = hessian @ step
+                hessian = (
+                    hessian
+                    + np.outer(change, change) / (step @ change)
+                    - np.outer(expected, expected) / (step @ expected)
+                )
+        return Derivatives(value, gradient, hessian, (params, gradient, hessian))
+
+    return objective
+
+
 def equilibrate(matrix: Array) -> tuple[Array, Array]:
     """Scale a symmetric matrix to a unit diagonal. Return it with the scale (p,) that was divided out."""
     xp = namespace(matrix)

@@ -96,9 +96,11 @@ def _quantile_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 
 @jax.custom_jvp
+@jax.jit
 def _tail(z: Array) -> tuple[Array, Array, Array]:
     """Return log Φ(z), the ratio φ(z) / Φ(z), and z plus that ratio without cancellation."""
-    below, t = z < 0, jnp.abs(z)
+    # Unlike abs, this lets XLA share the work between z and -z.
+    below, t = z < 0, jnp.maximum(z, -z)
     place, scaled_gap = 1 - 2 * _PIVOT / (t + _PIVOT), _GAP_POLYNOMIAL[-1]
     for coefficient in _GAP_POLYNOMIAL[-2::-1]:
         scaled_gap = scaled_gap * place + coefficient

@@ -38,7 +38,7 @@ class StackedLikelihood:
         groups = [group for group in likelihood.groups if group.rows.blocks]
         blocks, positions = zip(*(group.rows.stacked for group in groups), strict=True)
         rows, factors = tuple(group.row for group in groups), tuple(group.factor for group in groups)
-        return cls(likelihood.layout, rows, groups[0].rows.sharded, blocks, positions, factors)
+        return cls(likelihood.layout, rows, likelihood.sharded, blocks, positions, factors)
 
     def __call__(self, params: Array, memory: None = None) -> Derivatives:
         return Derivatives(*unpack(self.packed(params), self.layout))

@@ -12,7 +12,7 @@ import numpy as np
 from censjax.core.arrays import on_accelerator, to_numpy
 from censjax.core.assembler import Layout, RowFunction
 from censjax.core.likelihood import Group, Likelihood
-from censjax.core.newton import Solution
+from censjax.core.newton import Solution, maximise_sum, with_secant_hessian
 from censjax.core.normal_model import (
     hidden_regressor_row,
     hidden_row,
@@ -38,6 +38,8 @@ from censjax.results.result import Coefficients
 _PILOT_BLOCKS = 6
 # A pilot is off by its sampling error anyway, so its tolerance is this much looser.
 _ROUGHLY = 1e9
+# The last secant step, which is not checked, gains more than this factor.
+_NEARLY = 300
 _climb_on_device = jax.jit(climb, static_argnames="layout")
 
 
@@ -141,9 +143,18 @@ def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
         if pilot.converged:
             lost = flat_directions(pilot.derivatives.hessian, FLAT * rows)
             start = pilot.params + lost @ (start - pilot.params)
+            if not lost.any() and _gradients_pay(likelihood):
+                cheap = with_secant_hessian(likelihood.first_order, pilot.derivatives.hessian)
+                start = maximise_sum(cheap, start, None, _NEARLY * rows, max_steps=8, radius=1.0).params
     if on_accelerator() and not likelihood.source:
         return to_numpy(_climb_on_device(StackedLikelihood.of(likelihood), layout, start, rows))
     return climb(likelihood, layout, start, rows)
+
+
+def _gradients_pay(likelihood: Likelihood) -> bool:
+    """Whether the Hessians' matrix products are the main cost, and large enough to compile a way around them."""
+    on_one_cpu = not (likelihood.source or likelihood.sharded or on_accelerator())
+    return on_one_cpu and likelihood.layout.size >= 24 and likelihood.block_count > 8 * _PILOT_BLOCKS
 
 
 def head_start(solver: Solver, likelihood: Likelihood, start: np.ndarray, rows: int) -> np.ndarray:

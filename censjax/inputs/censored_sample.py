@@ -157,7 +157,10 @@ class Gathered:
             scaled = scaling.apply(self.pool.split(kind.stacked[:, place], designs), keys)
             return _block(scaled, self._data, kind.positions[place], kind.weights[place])
 
-        return [Rows([block(k, place) for place in range(len(k.positions))], list(k.positions)) for k in self._kinds]
+        tasks = [[(kind, place) for place in range(len(kind.positions))] for kind in self._kinds]
+        return [
+            Rows(list(in_threads(block, own)), list(k.positions)) for k, own in zip(self._kinds, tasks, strict=True)
+        ]
 
     def separating(self, among_seen: np.ndarray, among_all: np.ndarray) -> tuple[str, str] | None:
         """A column, with its equation, that varies on its own only among the censored rows."""
