@@ -54,6 +54,9 @@ def test_mle_gives_pythons_numbers_in_every_format(run, tmp_path):
     assert run(*command, "-o", "fit.json").out == ""
     record = json.loads((tmp_path / "fit.json").read_text())
     np.testing.assert_allclose(record["covariance"], fit.cov_params(), rtol=1e-10)
+    np.testing.assert_allclose(
+        [row["estimate"] for row in record["equations"]["scale"]], fit.equations["scale"].estimate
+    )
     assert record["rows"]["used"] == fit.rows.used and record["facts"]["Weights"] == "wt"
 
 

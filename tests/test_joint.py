@@ -75,6 +75,24 @@ def test_a_transform_of_brackets_opens_and_swaps_their_ends():
     np.testing.assert_allclose(falling.tidy(), fit("brackets").tidy(), rtol=1e-7)
 
 
+@pytest.mark.parametrize("missing", ["drop", "keep"])
+def test_a_bracket_that_fills_the_domain_of_a_logarithm_is_missing(missing):
+    blank = FRAME.index < 20
+    frame = FRAME.assign(low=np.exp(FRAME["lo"]).mask(blank, 0), high=np.exp(FRAME["hi"]).mask(blank, np.inf))
+    logged = cj.mle("y ~ log(interval(low, high)) + w", frame, dist="normal", missing=missing)
+    plain = fit("brackets", FRAME.assign(lo=FRAME["lo"].mask(blank), hi=FRAME["hi"].mask(blank)), missing=missing)
+    np.testing.assert_allclose([logged.nobs, *logged.params], [plain.nobs, *plain.params], rtol=1e-7)
+
+
+def test_a_splines_errors_allow_for_leverage_as_hc3_does():
+    seen = FRAME[FRAME["a"] < 0.7]
+    a, root = seen["a"], np.sqrt(seen["wt"])
+    design = np.c_[a**0, a, a**2, a**3, np.maximum(a, 0) ** 3, seen["w"]]
+    expected = sm.OLS(seen["y_square"] * root, design * root.to_numpy()[:, None]).fit()
+    result = fit("spline", dist="free", weights="wt")
+    assert result.bse["w"] == pytest.approx(expected.HC3_se.iloc[-1], rel=1e-7)
+
+
 def test_units_and_the_basis_of_a_polynomial_change_nothing():
     plain, year = fit("square"), "cens(a, upper=2022)"
     frame = FRAME.assign(a=2015 + 10 * FRAME["a"], y_square=1e5 * FRAME["y_square"])
@@ -112,7 +130,7 @@ def test_an_endogenous_regressor_is_corrected_and_tested():
 
 def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
     # A third component would only add a compilation.
-    monkeypatch.setattr("censjax.estimators.joint.fitting.MAX_COMPONENTS", 2)
+    monkeypatch.setattr("censjax.estimators.mixture_search.MAX_COMPONENTS", 2)
     skewed = population(4000, skewed=True)
     assert fit("brackets and values", skewed, dist="auto").dist == "free"
     result = fit("brackets", skewed, dist="auto")

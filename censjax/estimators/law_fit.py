@@ -1,7 +1,7 @@
 """Maximises the likelihood of a prepared sample under a law for its regressor, with the Python driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,7 +65,10 @@ class LikelihoodFit(ABC):
         survey = self.sample.data.survey
         if survey.cov_type == "hessian":
             return self.inverse
-        return self.inverse @ self.meat(self.likelihood.scores(self.solution.params)) @ self.inverse
+        return self.inverse @ self.meat(self.sandwich_scores()) @ self.inverse
+
+    def sandwich_scores(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self.likelihood.scores(self.solution.params)
 
     def meat(self, scores: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """The variance of a sum over the sample's rows, given this host's blocks of terms."""

@@ -13,7 +13,7 @@ from censjax.estimators.joint.evidence import JointEvidence
 from censjax.estimators.joint.labelled import joint_result
 from censjax.estimators.law_choice import GUARD_NOTE, LawEvidence, guarded, objection
 from censjax.estimators.law_equations import side_equations
-from censjax.estimators.mixture_fit import MAX_COMPONENTS
+from censjax.estimators.mixture_search import MAX_COMPONENTS
 from censjax.estimators.progress import fitting
 from censjax.inputs.censored_data import CensoredModel, CensoredReader
 from censjax.inputs.censored_parts import prepare_parts

@@ -53,11 +53,13 @@ def _frame(frame: pd.DataFrame, style: str) -> str:
 
 
 def _fit(fit: Result) -> dict[str, Any]:
+    equations = getattr(fit, "equations", {})
     return {
         "title": fit.title,
         "outcome": fit.outcome,
         "coefficients": fit.tidy().reset_index().to_dict("records"),
         "covariance": fit.cov_params().to_numpy().tolist(),
+        "equations": {name: part.reset_index().to_dict("records") for name, part in equations.items()},
         "nobs": fit.nobs,
         "llf": fit.llf,
         "converged": fit.converged,

@@ -1,12 +1,12 @@
 """The result of a censored-regressor fit by maximum likelihood."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
-from censjax.errors import CensjaxError, OptionError
+from censjax.errors import OptionError
 from censjax.results import summary as text
 from censjax.results.contrast import Contrast
 from censjax.results.fitted_law import FittedLaw
@@ -150,11 +150,13 @@ class MLEResult(Result):
         }
         sections = []
         if self.converged and self._law.sample.data.side.any() and (self.automatic or self.dist != "free"):
-            sections.append(or_why_not("No comparison with complete cases", self._both_estimates))
+            sections.append(text.or_why_not("No comparison with complete cases", self._both_estimates))
             if self.automatic:
-                sections.append(or_why_not("No score tests", lambda: describe(self.normality_tests())))
+                sections.append(text.or_why_not("No score tests", lambda: text.describe(self.normality_tests())))
             if self.mixed:
-                sections.append(or_why_not("No boundary test", lambda: describe([self.independent_censoring_test()])))
+                sections.append(
+                    text.or_why_not("No boundary test", lambda: text.describe([self.independent_censoring_test()]))
+                )
         return sections + [self._table(part, alpha, titles[name]) for name, part in self._equations.items()]
 
     def _both_estimates(self) -> str:
@@ -162,16 +164,4 @@ class MLEResult(Result):
         sides = {contrast.name: contrast.estimate, "complete cases": contrast.complete}
         rows = {name: {"estimate": c.estimates[place], "std. err.": c.errors[place]} for name, c in sides.items()}
         table = text.table(pd.DataFrame(rows).T, f"Coefficient of {self.regressor} under each assumption")
-        return f"{table}\n{describe([self.hausman_test()])}"
-
-
-def describe(tests: Iterable[Test]) -> str:
-    """One short line a test."""
-    return "\n".join(f"{t.name} of {t.hypothesis}: {t.statistic:.2f} on {t.df} df, p = {t.pvalue:.2g}" for t in tests)
-
-
-def or_why_not(heading: str, section: Callable[[], str]) -> str:
-    try:
-        return section()
-    except CensjaxError as error:
-        return text.notes([f"{heading}. {error}"])
+        return f"{table}\n{text.describe([self.hausman_test()])}"

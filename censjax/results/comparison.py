@@ -8,7 +8,6 @@ import pandas as pd
 
 from censjax.errors import check_choice
 from censjax.results import summary as text
-from censjax.results.censored import describe
 from censjax.results.result import Result, Test
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class Comparison:
         table = table.assign(**{name: table[name].map(percent, na_action="ignore") for name in table.columns[3:]})
         labels = {"std_error": "std. err.", "nobs": "rows", "expansion_bias": "expansion bias"}
         headline = text.table(table.rename(columns=labels), f"Coefficient of {self.term}, against {self.baseline}")
-        sections = [text.facts(self._facts), headline, describe(self.tests), *self._panels(), *self._sections()]
+        sections = [text.facts(self._facts), headline, text.describe(self.tests), *self._panels(), *self._sections()]
         return text.assemble(self.title, [*sections, text.notes(self.notes)])
 
     def plot(self, term: str | None = None, **options: Any) -> "Axes":

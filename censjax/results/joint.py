@@ -9,7 +9,6 @@ import pandas as pd
 
 from censjax.errors import OptionError, check_choice
 from censjax.results import summary as text
-from censjax.results.censored import describe, or_why_not
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.result import Coefficients, Result, Test
 
@@ -140,12 +139,12 @@ class JointResult(Result):
     def _sections(self, alpha: float) -> list[str]:
         sections = []
         if self.converged and "endogeneity" in self._equations:
-            sections.append(or_why_not("No test of exogeneity", lambda: describe([self.exogeneity_test()])))
+            sections.append(text.or_why_not("No test of exogeneity", lambda: text.describe([self.exogeneity_test()])))
         if self.converged and not self._all_seen and (self.automatic or self.dist != "free"):
             if not self._evidence.unanchored:
-                sections.append(or_why_not("No comparison with complete cases", self._both_estimates))
+                sections.append(text.or_why_not("No comparison with complete cases", self._both_estimates))
             if self.automatic:
-                sections.append(or_why_not("No score tests", lambda: describe(self.normality_tests())))
+                sections.append(text.or_why_not("No score tests", lambda: text.describe(self.normality_tests())))
         titles = [f"Equation for {name}" for name in self.regressors]
         for place, (name, part) in enumerate(self._equations.items()):
             sections.append(self._table(part, alpha, _TITLES.get(name) or titles[place]))
@@ -156,7 +155,7 @@ class JointResult(Result):
         for name, side in {contrast.name: contrast.estimate, "complete cases": contrast.complete}.items():
             columns |= {(name, "estimate"): side.estimates, (name, "std. err."): side.errors}
         table = pd.DataFrame(columns, index=list(contrast.complete.names)).loc[list(self._interest)]
-        return f"{text.table(table, 'Under each assumption')}\n{describe([self.hausman_test()])}"
+        return f"{text.table(table, 'Under each assumption')}\n{text.describe([self.hausman_test()])}"
 
 
 def _one_regressor_only(method: str) -> NoReturn:

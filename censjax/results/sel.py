@@ -15,7 +15,6 @@ from censjax.inputs.function_model import RowCallable
 from censjax.inputs.linear_model import LinearModel
 from censjax.results import sel_diagnostics as diagnostics
 from censjax.results import summary as text
-from censjax.results.censored import describe
 from censjax.results.partial_effects import average_partial_effects
 from censjax.results.result import Result, Test
 from censjax.results.sel_state import SELState
@@ -127,7 +126,7 @@ class SELResult(Result):
             "it can then be biased where two-stage least squares is not. Add the missing curves or "
             "interactions, and see compare()."
         )
-        return f"{describe([test])}\n{text.notes([warning] * (test.pvalue < 0.05))}".strip()
+        return f"{text.describe([test])}\n{text.notes([warning] * (test.pvalue < 0.05))}".strip()
 
     def _profile_in_words(self, name: str, alpha: float) -> str:
         try:

@@ -2,11 +2,16 @@
 
 import html
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from censjax.errors import CensjaxError
 from censjax.inputs.rows import RowAccount
+
+if TYPE_CHECKING:
+    from censjax.results.result import Test
 
 _WIDTH = 88
 
@@ -60,3 +65,15 @@ def rows(account: RowAccount) -> str:
 
 def notes(texts: Iterable[str]) -> str:
     return "\n".join(textwrap.fill(text, _WIDTH, initial_indent="Note: ", subsequent_indent="      ") for text in texts)
+
+
+def describe(tests: Iterable["Test"]) -> str:
+    """One short line a test."""
+    return "\n".join(f"{t.name} of {t.hypothesis}: {t.statistic:.2f} on {t.df} df, p = {t.pvalue:.2g}" for t in tests)
+
+
+def or_why_not(heading: str, section: Callable[[], str]) -> str:
+    try:
+        return section()
+    except CensjaxError as error:
+        return notes([f"{heading}. {error}"])

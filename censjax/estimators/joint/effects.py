@@ -36,7 +36,7 @@ def marginal_effects(fit: JointFit, reported: Coefficients, over: str) -> Coeffi
             for block, positions in zip(pattern.rows.blocks, pattern.rows.positions, strict=True):
                 found, moved = to_numpy(block_slopes(fit.model, fit.layout, over_law, fit.solution.params, block))
                 slopes, jacobian = add_at(slopes, positions, found.T * (block.weights > 0)), jacobian + moved
-        covariance, scores = fit.covariance, list(fit.likelihood.scores(fit.solution.params))
+        covariance, scores = fit.covariance, list(fit.sandwich_scores())
     shares = weights / weights.sum()
     mean, (_, to_coefficients) = slopes @ shares, fit.outcome_map
 

@@ -6,23 +6,26 @@ from functools import cached_property
 
 import numpy as np
 
+from censjax.core.assembler import Layout, block_scores
 from censjax.core.joint.fit import NOISY_ROWS
-from censjax.core.joint.model import JointModel, JointRow
+from censjax.core.joint.leverage import InformationRoot
+from censjax.core.joint.model import JointModel, JointRow, Powers
 from censjax.core.joint.scaling import outcome_map
-from censjax.core.likelihood import Likelihood
-from censjax.core.newton import Solution, Status
+from censjax.core.likelihood import Group, Likelihood
+from censjax.core.mixture import TRAITS
+from censjax.core.newton import Status
 from censjax.core.normal_search import climb
 from censjax.core.solvers import Solver
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LikelihoodFit, head_start, search
-from censjax.estimators.mixture_fit import LEAST_WIDTH, MAX_COMPONENTS, SPLITS
+from censjax.estimators.mixture_search import Traits, best_mixture
 from censjax.inputs.joint.sample import JointSample
 
 # An error of this many standard errors adds a quarter of a percent to an estimate's variance.
 _ALLOWED_ERROR = 0.05
 _MOST_POINTS = 256
 _SIMULATION_REPEATS = 4
-_TRIAL_BLOCKS = 3
+_MOST_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,34 @@ class JointFit(LikelihoodFit):
     def rows(self) -> list[JointRow]:
         return [group.row for group in self.likelihood.groups if isinstance(group.row, JointRow)]
 
+    @property
+    def jackknifed(self) -> bool:
+        """Whether the sandwich allows for leverage. It does for splines, and for cubics and above."""
+        basis = self.model.basis
+        atoms = [atom for feature in basis.features for atom in feature] if isinstance(basis, Powers) else []
+        flexible = any(power > 2 or knot is not None for _, power, knot in atoms)
+        return flexible and self.sample.data.survey.cov_type == "robust"
+
+    def sandwich_scores(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if not self.jackknifed:
+            return super().sandwich_scores()
+        params = self.solution.params
+
+        def left_out(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
+            assert isinstance(group.row, JointRow)
+            block = group.rows.nearest_copy(place)
+            scores = np.asarray(block_scores(group.row, self.layout, params, block))
+            if not group.row.hidden:
+                # This takes the row's own information out of the bread, by the Sherman-Morrison formula.
+                rooted = block._replace(weights=block.weights**0.5)
+                root = np.asarray(block_scores(InformationRoot(group.row), self.layout, params, rooted))
+                pull = self.inverse @ root
+                leverage = np.minimum((pull * root).sum(axis=0), _MOST_LEVERAGE)
+                scores = scores + root * (pull * scores).sum(axis=0) / (1 - leverage)
+            return scores, group.rows.positions[place]
+
+        return self.likelihood.each_block(left_out)
+
     @cached_property
     def integration_error(self) -> np.ndarray:
         """(k,) by how much other nodes, or other seeds, move the coefficients."""
@@ -79,21 +110,8 @@ def fit_law(sample: JointSample, law: bool, solver: Solver, seed: int) -> JointF
 
 
 def fit_mixture(normal: JointFit, count: int | None) -> JointFit:
-    """The best fit found with `count` components or, if that is None, with as many as improve the BIC."""
-    weights, best = normal.sample.data.survey.weights, normal
-    # Unequal weights inflate a likelihood ratio by their mean square.
-    penalty = 0.5 * (1 + 2 * normal.model.regressors) * np.log(len(weights)) * np.mean(weights**2)
-    for size in range(2, (count or MAX_COMPONENTS) + 1):
-        grown = _grow(best, normal)
-        if count and grown is None:
-            raise ConvergenceError(
-                f"No mixture of {size} normals could be fitted: its components merge, shrink onto single values or "
-                "are not told apart by the brackets. Ask for fewer components."
-            )
-        if grown is None or (not count and grown.loglik - best.loglik < penalty):
-            break
-        best = grown
-    return _refined(best)
+    weights = normal.sample.data.survey.weights
+    return _refined(best_mixture(_Mixtures(normal), count, len(weights), np.mean(weights**2)))
 
 
 def _fit(
@@ -123,39 +141,28 @@ def _refined(fit: JointFit) -> JointFit:
     return fit
 
 
-def _grow(fit: JointFit, normal: JointFit) -> JointFit | None:
-    sample, model = fit.sample, replace(fit.model, components=fit.model.components + 1)
-    likelihood, rows = sample.likelihood(model, seed=fit.seed), len(sample.data.survey.weights)
-    layout, trial = likelihood.layout, likelihood.thinned(_TRIAL_BLOCKS)
-    least = normal.layout.split(normal.solution.params)["log_sigma_v"] + np.log(LEAST_WIDTH)
+@dataclass(frozen=True)
+class _Mixtures:
+    normal: JointFit
 
-    def sound(solution: Solution) -> bool:
-        parts = layout.split(solution.params)
-        ratios = parts["log_ratio"].reshape(-1, model.regressors).min(axis=0, initial=0.0)
-        return bool(solution.converged and (parts["log_sigma_v"] + ratios > least).all())
+    def likelihood(self, components: int) -> Likelihood:
+        return self.normal.sample.likelihood(replace(self.normal.model, components=components), seed=self.normal.seed)
 
-    tried = [climb(trial, layout, layout.join(start), max(rows, NOISY_ROWS)) for start in _starts(fit)]
-    for solution in sorted(filter(sound, tried), key=lambda solution: -solution.derivatives.value):
-        grown = _fit(sample, model, True, fit.seed, solution.params, likelihood)
-        if sound(grown.solution):
-            return grown
-    return None
+    def starts(self, smaller: JointFit, layout: Layout) -> Iterator[np.ndarray]:
+        parts = smaller.layout.split(smaller.solution.params)
+        for traits, base in self._traits(parts).splits():
+            named = {name: trait[1:].ravel() for name, trait in zip(TRAITS, traits, strict=True)}
+            yield layout.join(parts | named | {"log_sigma_v": parts["log_sigma_v"] + base})
 
+    def log_widths(self, layout: Layout, params: np.ndarray) -> np.ndarray:
+        parts = layout.split(params)
+        return parts["log_sigma_v"] + self._traits(parts).log_ratios
 
-def _starts(fit: JointFit) -> Iterator[dict[str, np.ndarray]]:
-    """Split each component along each regressor, in each way."""
-    parts, count = fit.layout.split(fit.solution.params), fit.model.regressors
-    logits = np.r_[0.0, parts.get("logit", [])]
-    shifts, ratios = (np.r_[np.zeros(count), parts.get(n, [])].reshape(-1, count) for n in ("shift", "log_ratio"))
-    for c in range(len(logits)):
-        for axis in np.eye(count):
-            for weight, move, width in SPLITS.transpose(0, 2, 1):
-                logit = np.r_[np.delete(logits, c), logits[c] + np.log(weight)]
-                shift = np.r_[np.delete(shifts, c, axis=0), shifts[c] + np.outer(move, axis) * np.exp(ratios[c])]
-                ratio = np.r_[np.delete(ratios, c, axis=0), ratios[c] + np.outer(np.log(width), axis)]
-                yield parts | {
-                    "log_sigma_v": parts["log_sigma_v"] + ratio[0],
-                    "logit": logit[1:] - logit[0],
-                    "shift": ((shift[1:] - shift[0]) * np.exp(-ratio[0])).ravel(),
-                    "log_ratio": (ratio[1:] - ratio[0]).ravel(),
-                }
+    def fit(self, components: int, likelihood: Likelihood, start: np.ndarray) -> JointFit:
+        normal = self.normal
+        return _fit(normal.sample, replace(normal.model, components=components), True, normal.seed, start, likelihood)
+
+    def _traits(self, parts: dict[str, np.ndarray]) -> Traits:
+        count = self.normal.model.regressors
+        shifts, ratios = (np.r_[np.zeros(count), parts.get(name, [])].reshape(-1, count) for name in TRAITS[1:])
+        return Traits(np.r_[0.0, parts.get("logit", [])], shifts, ratios)

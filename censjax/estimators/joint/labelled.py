@@ -20,6 +20,7 @@ from censjax.results.joint import JointResult
 from censjax.results.surface import Surface
 
 _TITLES = {"gaussian": "Regression", "logit": "Logit", "probit": "Probit", "poisson": "Poisson regression"}
+_LEVERAGE_NOTE = "A few rows decide the ends of a curve, so the sandwich allows for their leverage, as HC3 does."
 
 
 def joint_result(evidence: JointEvidence, dist: str, allow_unconverged: bool = False) -> JointResult:
@@ -38,6 +39,7 @@ def joint_result(evidence: JointEvidence, dist: str, allow_unconverged: bool = F
         coefficients = guarded(evidence.contrast) if guard else fit.coefficients
         if fit.solution.converged:
             notes += (GUARD_NOTE,) * guard + _assumptions(evidence, dist) + weak_instruments(fit, equations)
+            notes += (_LEVERAGE_NOTE,) * fit.jackknifed
         return JointResult(
             title=f"{_TITLES[data.family]} with censored data, by maximum likelihood",
             outcome=data.outcome,

@@ -104,6 +104,7 @@ class Variable:
         ends, label = marker.ends(table, scope), marker.variable.label
         if (crossed := mask.keep & ((ends.low > ends.high) | (ends.low == np.inf) | (ends.high == -np.inf))).any():
             raise DataError(f"In {crossed.sum():,} rows of {label} the lower end is above the upper, or no value fits.")
+        ends = _with_vacuous_ends_open(marker, ends, table, scope, mask)
         if not keep_missing:
             mask.drop(np.isinf(ends.low) & np.isinf(ends.high), f"{label} is missing")
         return cls(marker, ends)
@@ -132,3 +133,15 @@ class Variable:
         result = np.full((2, len(known)), np.inf) * [[-1], [1]]
         result[:, known] = moved
         return Bounds(*result)
+
+
+def _with_vacuous_ends_open(marker: Bracket, ends: Bounds, table: Table, scope: Scope, mask: RowMask) -> Bounds:
+    """Open both ends of a bracket that covers the whole domain of its transform, as (0, inf) does for a logarithm."""
+    rows = np.flatnonzero(mask.keep & (np.isinf(ends.low) != np.isinf(ends.high)))
+    if not len(rows):
+        return ends
+    transform = Transform(marker, marker.other_columns(table, scope), scope, {})
+    limit, inward = ends.recorded[rows], np.where(np.isinf(ends.low[rows]), -1.0, 1.0)
+    vacuous = np.zeros(table.rows, dtype=bool)
+    vacuous[rows] = np.isinf(transform(limit, rows)) & np.isfinite(transform(limit + inward, rows))
+    return Bounds(np.where(vacuous, -np.inf, ends.low), np.where(vacuous, np.inf, ends.high))
