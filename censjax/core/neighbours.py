@@ -51,7 +51,7 @@ class Neighbourhoods:
         order: (N,) the sample's row at each sorted place. Padding repeats a row with no mass.
         anchor_place: (m,) where each of the given anchors lies among the M sorted ones.
         inverse_totals: (M,) what scales each neighbourhood's weights to sum to 1; 0 if it is empty.
-        runs: (2, M / A) the first tile of each block of anchors, and the one after its last.
+        runs: (2, M / A) the row at which each block of anchors starts, and its number of tiles from there.
         reversible: whether sweeps use loops of a fixed length, which reverse-mode autodiff needs.
         sample_size: n, or None if the shapes are padded to serve many sizes.
         devices: "local" or "all" to share the blocks of anchors among those devices, each of which has every row.
@@ -98,47 +98,45 @@ class Neighbourhoods:
         """Add up `term` over all tiles, skipping blocks with no anchor that is `active` (M,)."""
         height, width = self.tile
         blocks, tiles = self.runs.shape[1], len(self.order) // width
-        first, last = self.runs
+        starts, counts = self.runs
         # One block of anchors needs every tile, and a loop of a fixed length stays cheap under vmap.
         skips = blocks > 1 or self.devices is not None
         if active is not None:
-            last = jnp.where(active.reshape(blocks, height).any(axis=1), last, first)
+            counts = counts * active.reshape(blocks, height).any(axis=1)
 
-        def cut(tree: Any, place: Array, size: int) -> Any:
-            return jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, place * size, size, a.ndim - 1), tree)
+        def cut(tree: Any, first: Array, size: int) -> Any:
+            return jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, first, size, a.ndim - 1), tree)
 
-        def on_tile(block_inputs: Any, tile: Array) -> tuple[Any, Any]:
-            (anchors, inverse_totals, anchor_values), (rows, row_values) = (
-                block_inputs,
-                cut((self.rows, per_row), tile, width),
-            )
+        def on_tile(block_inputs: Any, first: Array) -> tuple[Any, Any]:
+            anchors, inverse_totals, anchor_values = block_inputs
+            rows, row_values = cut((self.rows, per_row), first, width)
             return term(_weights(self.kernel, anchors, inverse_totals, rows), anchor_values, row_values)
 
         anchor_inputs = (self.anchors, self.inverse_totals, per_anchor)
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(on_tile, cut(anchor_inputs, 0, height), 0))
 
         def on_block(totals: Any, block: Array) -> tuple[Any, Any]:
-            inputs = cut(anchor_inputs, block, height)
+            inputs, fixed_length = cut(anchor_inputs, block * height, height), self.reversible or not skips
             # Sharding pads the blocks, and a block past the last has no tiles.
-            stop = jnp.where(block < blocks, last[block], 0)
+            start, count = starts[block], jnp.where(block < blocks, counts[block], 0)
 
-            def if_needed(tile: Array) -> tuple[Any, Any]:
-                needed = (first[block] <= tile) & (tile < stop)
-                return jax.lax.cond(in_any_lane(needed), lambda: on_tile(inputs, tile), lambda: nothing)
+            def if_needed(first: Array) -> tuple[Any, Any]:
+                needed = (start < first + width) & (first < start + count * width)
+                return jax.lax.cond(in_any_lane(needed), lambda: on_tile(inputs, first), lambda: nothing)
 
             def add_tile(tile: Array, sums: tuple[Any, Any]) -> tuple[Any, Any]:
+                first = tile * width + (0 if fixed_length else start)
                 # A checkpoint keeps reverse mode from storing every pair.
                 for_anchors, for_rows = (
-                    jax.checkpoint(if_needed)(tile) if self.reversible and skips else on_tile(inputs, tile)
+                    jax.checkpoint(if_needed)(first) if self.reversible and skips else on_tile(inputs, first)
                 )
-                return jax.tree.map(jnp.add, sums[0], for_anchors), jax.tree.map(add_at(tile), sums[1], for_rows)
+                return jax.tree.map(jnp.add, sums[0], for_anchors), jax.tree.map(add_at(first), sums[1], for_rows)
 
-            begin, end = (0, tiles) if self.reversible or not skips else (first[block], stop)
-            return jax.lax.fori_loop(begin, end, add_tile, (nothing[0], totals))[::-1]
+            return jax.lax.fori_loop(0, tiles if fixed_length else count, add_tile, (nothing[0], totals))[::-1]
 
-        def add_at(tile: Array) -> Callable[[Array, Array], Array]:
+        def add_at(first: Array) -> Callable[[Array, Array], Array]:
             return lambda total, part: jax.lax.dynamic_update_slice_in_dim(
-                total, cut(total, tile, width) + part, tile * width, total.ndim - 1
+                total, cut(total, first, width) + part, first, total.ndim - 1
             )
 
         empty_rows = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], len(self.order))), nothing[1])
@@ -296,15 +294,16 @@ def _sorted(rows: _Rows, anchors: Anchors, kernel: str, padded: bool) -> Neighbo
     (order, real), (anchor_order, real_anchor) = pad(order, width, 1024), pad(anchor_order, height, 64)
     rows = jax.tree.map(lambda values: xp.take(values, order, axis=-1), rows)
     anchors = jax.tree.map(lambda values: xp.take(values, anchor_order, axis=-1), anchors)
-    first = low[anchor_order].reshape(-1, height).min(axis=1) // width
-    last = -(-(high[anchor_order] * real_anchor).reshape(-1, height).max(axis=1) // width)
+    first = low[anchor_order].reshape(-1, height).min(axis=1)
+    last = (high[anchor_order] * real_anchor).reshape(-1, height).max(axis=1)
+    tiles = xp.maximum(-((first - last) // width), 0)
     return Neighbourhoods(
         rows=rows._replace(mass=rows.mass * real),
         anchors=anchors._replace(weights=anchors.weights * real_anchor),
         order=order,
         anchor_place=xp.pad(anchor_place, (0, len(anchor_order) - anchor_count)) if padded else anchor_place,
         inverse_totals=xp.ones(len(anchor_order)),
-        runs=xp.stack([first, last]),
+        runs=xp.stack([xp.minimum(first, len(order) - tiles * width), tiles]) * (tiles > 0),
         kernel=kernel,
         tile=(height, width),
         reversible=not padded,

@@ -15,7 +15,6 @@ from censjax.core.multipliers import (
     fenced,
     inside_hull,
     is_safe_step,
-    moment_scale,
     pairs,
     solve_each,
     solve_multipliers,
@@ -43,14 +42,11 @@ class Memory(NamedTuple):
 
 
 @jax.jit
-def first_memory(near: Neighbourhoods, moments: Array, jacobian: Array, params: Array) -> Memory:
+def first_multipliers(near: Neighbourhoods, moments: Array) -> Array:
     """Guess each λ by one Newton step from zero, where that is sure to stay clear of the walls."""
-    means, slopes, variances = local_fit(near, moments, jacobian)
+    means, _, variances = local_fit(near, moments, moments[:, None][:, :0])
     guess = solve_each(variances, means)
-    guess *= is_safe_step(guess, 0 * guess, moments)
-    return Memory(
-        params, guess, jnp.zeros_like(slopes), moment_scale(near, moments), jnp.zeros(means.shape[1], dtype=bool)
-    )
+    return guess * is_safe_step(guess, 0 * guess, moments)
 
 
 @jax.jit

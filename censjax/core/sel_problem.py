@@ -3,22 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, like, loop, namespace, on_accelerator
+from censjax.core.arrays import Array, like, loop, namespace, on_accelerator, to_numpy
 from censjax.core.devices import cores, in_threads
 from censjax.core.missing import Missing
 from censjax.core.multipliers import moment_scale
 from censjax.core.neighbours import Neighbourhoods, local_means, with_mass
 from censjax.core.newton import Derivatives, Solution, Status, maximise, maximise_sum
-from censjax.core.sel_derivatives import Memory, first_memory, pilot_derivatives, sel_derivatives, sel_scores
+from censjax.core.sel_derivatives import Memory, first_multipliers, pilot_derivatives, sel_derivatives, sel_scores
 from censjax.core.solvers import Solver, approach
 
+T = TypeVar("T")
 _PAIRS_PER_THREAD = 300_000
+_MOST_FORWARD = 16
 
 
 class LinearMoments(NamedTuple):
@@ -56,24 +58,34 @@ class RowMoments:
 
     def unsorted(self, params: Array | None = None) -> Array:
         """The moments g (q, n), before any transformation."""
-        flat, data = self.flat(params), self.data
+        return self._over_rows(self._of_row, params)
+
+    def __call__(self, params: Array | None = None) -> Array:
+        return self._arranged(self.unsorted(params))
+
+    def jacobian(self, params: Array) -> Array:
+        """(q, p, N)."""
+        # Forward mode costs p² a row, but unlike reverse mode it survives a NaN in an unused side of `where`.
+        differentiate = jax.jacfwd if len(self.origin) <= _MOST_FORWARD else jax.jacrev
+        slopes = self._over_rows(differentiate(self._of_row), params)
+        return self._arranged(slopes if self.basis is None else self.basis.T @ slopes)
+
+    def _of_row(self, flat: Array, row: Any) -> Array:
+        parts = jax.tree.leaves(self.moment(flat, row, *self.constants))
+        return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
+
+    def _over_rows(self, function: Callable[[Array, Any], Array], params: Array | None) -> Array:
+        data = self.data
         if self.missing is not None:
             # A complete row stands in for the others, so that NaN cannot reach a gradient.
             seen = self.missing.observed > 0
             stand_in = jnp.where(seen, jnp.arange(len(seen)), jnp.argmax(seen))
             data = jax.tree.map(lambda column: jnp.asarray(column)[stand_in], data)
+        return jax.vmap(partial(function, self.flat(params)), out_axes=-1)(data)
 
-        def one(row: Any) -> Array:
-            parts = jax.tree.leaves(self.moment(flat, row, *self.constants))
-            return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
-
-        return jax.vmap(one, out_axes=1)(data)
-
-    def __call__(self, params: Array | None = None) -> Array:
-        moments = self.unsorted(params)
-        return jnp.take(
-            moments if self.missing is None else self.missing.transform(moments), self.order, axis=1, mode="clip"
-        )
+    def _arranged(self, values: Array) -> Array:
+        transformed = values if self.missing is None else self.missing.transform(values)
+        return jnp.take(transformed, self.order, axis=-1, mode="clip")
 
 
 Moments = LinearMoments | RowMoments
@@ -84,8 +96,7 @@ def linearise(moments: Moments, params: Array) -> tuple[Array, Array]:
     """The moments (q, N) and their Jacobian (q, p, N)."""
     if isinstance(moments, LinearMoments):
         return moments(params), -moments.regressors[None]
-    along = jax.vmap(partial(jax.jvp, moments, (params,)), out_axes=(None, 1))
-    return along((jnp.eye(len(params)),))
+    return moments(params), moments.jacobian(params)
 
 
 unsorted_moments = jax.jit(RowMoments.unsorted)
@@ -101,23 +112,9 @@ def _scale(moments: Moments, near: Neighbourhoods, params: Array) -> Array:
     return moment_scale(near, moments(params))
 
 
-@jax.jit
-def _share(near: Neighbourhoods, number: Array, count: Array, *arguments: Any) -> tuple[Derivatives, Array]:
-    return sel_derivatives(near.share(number, count), *arguments)
-
-
-def _finished_share(*arguments: Any) -> tuple[Derivatives, Array]:
-    return jax.block_until_ready(_share(*arguments))
-
-
-@jax.jit
-def _joined(shares: list[tuple[Derivatives, Array]]) -> tuple[Derivatives, Array]:
-    """An anchor outside a share has zero multipliers there and counts as solved, so the shares add up."""
-    found, pull = jax.tree.map(
-        lambda *parts: jnp.all(jnp.stack(parts), axis=0) if parts[0].dtype == bool else sum(parts), *shares
-    )
-    first = shares[0][0].memory
-    return found._replace(memory=found.memory._replace(params=first.params, scale=first.scale)), pull
+@partial(jax.jit, static_argnums=0)
+def _share(function: Callable[..., T], near: Neighbourhoods, number: Array, count: Array, *arguments: Any) -> T:
+    return function(near.share(number, count), *arguments)
 
 
 class SELProblem(NamedTuple):
@@ -127,28 +124,34 @@ class SELProblem(NamedTuple):
     near: Neighbourhoods
 
     def __call__(self, params: Array, memory: Memory) -> Derivatives:
-        arguments, count = (*linearise(self.moments, params), params, memory), self._threads(params)
-        if count == 1:
-            found, pull = sel_derivatives(self.near, *arguments)
-        else:
-            # The objective is a sum over anchors, so the cores can take a share of them each.
-            shares = in_threads(_finished_share, [(self.near, number, count, *arguments) for number in range(count)])
-            found, pull = _joined(list(shares))
+        found, pull = self._over_anchors(sel_derivatives, params, *linearise(self.moments, params), params, memory)
+        # These two are no sums over the anchors.
+        found = found._replace(memory=found.memory._replace(params=params, scale=memory.scale))
         if not isinstance(self.moments, LinearMoments):
             found = found._replace(hessian=found.hessian + _curvature(self.moments, params, pull))
         # The warm start stays on the device.
         return like(params, found._replace(memory=None))._replace(memory=found.memory)
 
+    def _over_anchors(self, function: Callable[..., T], params: Array, *arguments: Any) -> T:
+        """Run a function of the neighbourhoods whose results add up over the anchors, with a share for each core."""
+        count = self._threads(params)
+        if count == 1:
+            return function(self.near, *arguments)
+        tasks = [(function, self.near, number, count, *arguments) for number in range(count)]
+        shares = in_threads(lambda *task: to_numpy(_share(*task)), tasks)
+        # An anchor outside a share has zeros there, and counts as solved.
+        return jax.tree.map(lambda *parts: np.all(parts, axis=0) if parts[0].dtype == bool else sum(parts), *shares)
+
     def _threads(self, params: Array) -> int:
         if namespace(params) is jnp or on_accelerator() or self.near.devices:
             return 1
-        first, last = np.asarray(self.near.runs)
-        pairs = np.maximum(last - first, 0).sum() * np.prod(self.near.tile)
-        return max(1, min(int(pairs) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(last)), 8))
+        tiles = np.asarray(self.near.runs)[1]
+        pairs = tiles.sum() * np.prod(self.near.tile)
+        return max(1, min(int(pairs) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(tiles)), 8))
 
     def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""
-        return like(params, sel_scores(self.near, *linearise(self.moments, params), extra))
+        return like(params, self._over_anchors(sel_scores, params, *linearise(self.moments, params), extra))
 
     def reweighted(self, factors: Array) -> "SELProblem":
         """Multiply the rows' weights by `factors` (n,). π and μ stay, since ρ does not feel small changes in them."""
@@ -161,14 +164,14 @@ class SELProblem(NamedTuple):
         """A consistent estimate that a poor start can reach. The moments are rescaled until their size settles."""
         xp = namespace(start)
         if isinstance(self.moments, LinearMoments):
-            found = like(start, pilot_derivatives(self.near, *linearise(self.moments, start), np.ones(1)))
+            found = self._pilot_derivatives(start, np.ones(1))
             return start + xp.linalg.pinv(-found.hessian, rtol=1e-13, hermitian=True) @ found.gradient
 
         def search(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             params, scale, _, rounds = state
 
             def objective(params: Array, damping: Array) -> Derivatives:
-                found = like(params, pilot_derivatives(self.near, *linearise(self.moments, params), scale))
+                found = self._pilot_derivatives(params, scale)
                 # Marquardt's damping, which fades step by step, keeps a parameter whose effect is
                 # shrinking, as in exp(), from leaping onto a plateau.
                 damping = xp.where(damping > 0, 0.3 * damping, -xp.diagonal(found.hessian))
@@ -180,6 +183,9 @@ class SELProblem(NamedTuple):
 
         state = (start, like(start, _scale(self.moments, self.near, start)), xp.asarray(True), xp.asarray(0))
         return loop(xp, lambda state: state[2] & (state[3] < 20), search, state)[0]
+
+    def _pilot_derivatives(self, params: Array, scale: Array) -> Derivatives:
+        return like(params, self._over_anchors(pilot_derivatives, params, *linearise(self.moments, params), scale))
 
     def centred_at(self, params: Array) -> "SELProblem":
         """Change a moment function's parameters so that `params` is zero and the Jacobian there is orthonormal."""
@@ -199,7 +205,9 @@ class SELProblem(NamedTuple):
     def solve(self, start: Array, solver: Solver = "newton") -> Solution:
         """Maximise from a start near the optimum, in parameters that have a common scale."""
         xp = namespace(start)
-        memory = first_memory(self.near, *linearise(self.moments, start), start)
+        guess = self._over_anchors(first_multipliers, start, linearise(self.moments, start)[0])
+        (moments, anchors), scale = guess.shape, _scale(self.moments, self.near, start)
+        memory = Memory(start, guess, xp.zeros((moments, len(start), anchors)), scale, xp.zeros(anchors, dtype=bool))
         rows = xp.asarray(self.near.anchors.weights).sum()
         start = approach(solver, self, start, memory, rows)
         solution = maximise_sum(self.__call__, start, memory, rows, max_steps=100)

@@ -136,10 +136,13 @@ def _forward(
     variance: float | None = None,
 ) -> list[int]:
     """Add candidates to a weighted regression, best first, while each one's squared t value exceeds `penalty`."""
-    left = np.concatenate([candidates, target[None]])
-    sizes = left**2 @ weights
-    left = (left - SeriesSmoother.of(base, weights)(left)) * np.sqrt(weights)
-    gram, chosen = left @ left.T, list[int]()
+    # Rows with no weight are left out of the one large product.
+    counted, size = weights > 0, len(base)
+    rooted = np.concatenate([part[:, counted] for part in (base, candidates, target[None])])
+    rooted *= np.sqrt(weights[counted])
+    whole = rooted @ rooted.T
+    shared, sizes, chosen = whole[:size, size:], np.diagonal(whole)[size:], list[int]()
+    gram = whole[size:, size:] - shared.T @ np.linalg.pinv(whole[:size, :size], rtol=1e-11, hermitian=True) @ shared
     while len(chosen) < min(_MAX_CHOSEN, len(candidates), np.count_nonzero(weights) / 30):
         spare = np.diagonal(gram)
         usable = spare > 1e-8 * sizes
