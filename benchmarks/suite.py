@@ -16,6 +16,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 from timing import in_new_process, machine, peak_gigabytes
 
 import censjax as cj
@@ -45,6 +46,7 @@ def simulate(rows: int, controls: int) -> pd.DataFrame:
 
 
 Work = Callable[[], object]
+WITHOUT_CONTROLS = ("core.fit_linear_sel, cells", "monte_carlo, 4 mixed fits")
 
 
 def features(frame: pd.DataFrame, folder: Path) -> dict[str, Callable[[], Work]]:
@@ -87,12 +89,17 @@ def features(frame: pd.DataFrame, folder: Path) -> dict[str, Callable[[], Work]]
         frame.to_parquet(folder / "data.parquet")
         return str(folder / "data.parquet")
 
+    def saved_as_text() -> Path:
+        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(frame[["y", "x", *names]]), folder / "data.csv")
+        return folder / "data.csv"
+
     def run_command(path: str) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             assert command_line(["mle", path, bound, "--no-cache"]) == 0
 
     # A result remembers its profile intervals, so each call asks for another level.
     levels, start = iter(np.linspace(0.04, 0.06, 9)), np.zeros(len(names) + 2)
+    design = cj.design("mixed", len(frame))
     return {
         "mle": fit(cj.mle, bound),
         "mle, normal mixed": fit(cj.mle, f"y ~ cens(piled, lower=0, mixed=True) + {controls}", dist="normal"),
@@ -104,6 +111,7 @@ def features(frame: pd.DataFrame, folder: Path) -> dict[str, Callable[[], Work]]
         "mle, logit": fit(cj.mle, f"binary ~ cens(x, lower=0) + {controls}", dist="normal", family="logit"),
         "mle, profile interval": after(normal, lambda result: result.conf_set("x", next(levels))),
         "mle, 10 bootstrap draws": after(normal, lambda result: result.bootstrap(10)),
+        "mle, predict, impute, influence": after(normal, lambda r: (r.predict(frame), r.impute(2), r.influence())),
         "mle, stream": after(saved, lambda path: cj.mle(bound, cj.stream(path), dist="normal")),
         "ols, proxy": fit(cj.ols, bound, method="proxy"),
         "compare": fit(cj.compare, bound),
@@ -113,26 +121,25 @@ def features(frame: pd.DataFrame, folder: Path) -> dict[str, Callable[[], Work]]
         "likelihood": lambda: lambda: cj.likelihood(lambda p, row: -(moment(p, row) ** 2), frame, start=start),
         "core.fit_censored": after(arrays, core_censored),
         "core.fit_linear_sel, cells": after(arrays, core_sel),
+        "monte_carlo, 4 mixed fits": lambda: lambda: cj.monte_carlo(design, reps=4, progress=False),
+        "read, CSV": after(saved_as_text, cj.read),
         "command line, Parquet": after(saved, run_command),
     }
 
 
-def measure(name: str, controls: int, sizes: list[int], limit: float) -> list[str]:
-    """One cell a size: cold seconds, warm seconds and peak gigabytes."""
-    cells, warm, before = [], 0.0, 1
+def measure(name: str, controls: int, sizes: list[int]) -> list[str]:
+    """One cell a size, with cold seconds, warm seconds and peak gigabytes. Then the growth to the last size."""
+    cells, costs = [], []
     for rows in sizes:
-        if before >= 100_000 and warm * rows / before > limit:
-            cells.append("not run")
-            continue
         with tempfile.TemporaryDirectory() as folder:
             work, seconds = features(simulate(rows, controls), Path(folder))[name](), []
-            while len(seconds) < 2:
+            while len(seconds) < 2 or (len(seconds) < 4 and sum(seconds[1:]) < 2):
                 began = time.perf_counter()
                 work()
                 seconds.append(time.perf_counter() - began)
-        cells.append(f"{seconds[0]:.2f} / {seconds[1]:.3f} / {peak_gigabytes():.1f}")
-        warm, before = seconds[1], rows
-    return cells
+        costs.append(np.array([min(seconds[1:]), peak_gigabytes()]))
+        cells.append(f"{seconds[0]:.3g} / {costs[-1][0]:.3g} / {costs[-1][1]:.1f}")
+    return [*cells, "{:.1f} / {:.1f}".format(*costs[-1] / costs[-2:][0])]
 
 
 def main() -> None:
@@ -140,20 +147,21 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 100_000, 1_000_000])
     parser.add_argument("--controls", type=int, nargs="+", default=[3, 50])
     parser.add_argument("--only", nargs="+", help="the features whose names hold one of these words")
-    parser.add_argument("--limit", type=float, default=np.inf, help="skip a size that would take longer, in seconds")
     parser.add_argument("--here", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        print(json.dumps(measure(options.here, options.controls[0], options.rows, options.limit)))
+        print(json.dumps(measure(options.here, options.controls[0], options.rows)))
         return
     print(f"{machine()}. Cold seconds / warm seconds / peak GB.\n")
-    print("| Feature | Controls | " + " | ".join(f"{rows:,} rows" for rows in options.rows) + " |")
-    print("|---" * (2 + len(options.rows)) + "|")
-    for name in features(simulate(10, 1), Path()):
-        for controls in options.controls if any(word in name for word in options.only or [""]) else ():
-            settings = ["--controls", str(controls), "--limit", str(options.limit), "--rows", *map(str, options.rows)]
+    print("| Feature | Controls | " + " | ".join(f"{rows:,} rows" for rows in options.rows) + " | Growth |")
+    print("|---" * (3 + len(options.rows)) + "|")
+    for name in features(simulate(100, 1), Path()):
+        if not any(word in name for word in options.only or [""]):
+            continue
+        for controls in options.controls[: 1 if name in WITHOUT_CONTROLS else None]:
+            settings = ["--controls", str(controls), "--rows", *map(str, options.rows)]
             cells = json.loads(in_new_process(__file__, "--here", name, *settings))
-            print(f"| {name} | {controls} | {' | '.join(cells)} |", flush=True)
+            print(f"| {name} | {'' if name in WITHOUT_CONTROLS else controls} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
