@@ -93,6 +93,14 @@ def test_a_splines_errors_allow_for_leverage_as_hc3_does():
     assert result.bse["w"] == pytest.approx(expected.HC3_se.iloc[-1], rel=1e-7)
 
 
+def test_a_weak_instrument_does_not_inflate_a_curves_leverage():
+    z, v, e = np.random.default_rng(3).normal(size=(3, 400))
+    frame = pd.DataFrame({"z": z, "x": 0.2 * z + v, "y": 0.2 * z + 1.6 * v + 0.8 * e})
+    result = cj.mle("y ~ [poly(cens(x, lower=-50), 3) ~ z]", frame, dist="normal")
+    ratio = result.bse / np.sqrt((result.influence() ** 2).sum())
+    assert 1 < ratio.iloc[1] < 1.05
+
+
 def test_units_and_the_basis_of_a_polynomial_change_nothing():
     plain, year = fit("square"), "cens(a, upper=2022)"
     frame = FRAME.assign(a=2015 + 10 * FRAME["a"], y_square=1e5 * FRAME["y_square"])

@@ -133,3 +133,14 @@ def test_the_printed_likelihood_is_biased_and_the_corrected_one_is_not():
     table = cj.replicate("printed_likelihood", n=4000, reps=16, progress=False)
     bias = table["mean_bias"] / table["mean_bias_mcse"]
     assert abs(bias["corrected"]) < 3 and bias["printed"] > 10 and not table["failed"].any()
+
+
+def test_a_constant_in_a_sample_stays_static():
+    def trimmed_mean(sample):
+        return jnp.sort(sample["y"])[sample["trim"] : -sample["trim"]].mean()
+
+    def design(key):
+        return {"y": normal_sample(key), "trim": 24}
+
+    runs = cj.monte_carlo(design, {"median": trimmed_mean}, truth={"mu": 2.0}, reps=100, progress=False)
+    np.testing.assert_allclose(runs.estimates()["median"], run().estimates()["median"])

@@ -272,3 +272,18 @@ def test_a_row_is_a_true_mapping():
 
     fit = cj.sel(moment, iv_frame(), given="x", start=[0, 0], **FIXED)
     assert_same_fit(fit, cj.sel(IV, iv_frame(), **FIXED), 1e-7)
+
+
+def test_a_wide_moment_function_may_hide_a_nan_behind_where():
+    rng = np.random.default_rng(0)
+    names = [f"w{i}" for i in range(17)]
+    frame = pd.DataFrame(rng.normal(size=(1000, 19)), columns=["y", "x", *names])
+
+    def fit(logarithm):
+        def moment(b, row):
+            controls = b[1:] @ jnp.array([row[name] for name in names])
+            return row["y"] - controls - jnp.where(row["x"] > 0, b[0] * logarithm(row["x"]), 0.0)
+
+        return cj.sel(moment, frame, given=["x", *names], start=np.zeros(18))
+
+    assert_same_fit(fit(jnp.log), fit(lambda x: jnp.log(jnp.abs(x))))

@@ -20,7 +20,6 @@ from censjax.core.solvers import Solver, approach
 
 T = TypeVar("T")
 _PAIRS_PER_THREAD = 300_000
-_MOST_FORWARD = 16
 
 
 class LinearMoments(NamedTuple):
@@ -41,6 +40,8 @@ class RowMoments:
     Attributes:
         moment: maps flat parameters, one row of `data` and `constants` to a scalar or a vector.
         order: the neighbourhoods' order of the rows.
+        reverse: differentiate in reverse mode, which costs p and not p² a row, but unlike forward mode lets a NaN
+            through from the unused side of a `where`.
     """
 
     moment: Callable[..., Array] = field(metadata={"static": True})
@@ -50,6 +51,7 @@ class RowMoments:
     missing: Missing | None
     origin: Array
     basis: Array = None
+    reverse: bool = field(default=False, metadata={"static": True})
 
     def flat(self, params: Array | None) -> Array:
         if params is None:
@@ -65,8 +67,7 @@ class RowMoments:
 
     def jacobian(self, params: Array) -> Array:
         """(q, p, N)."""
-        # Forward mode costs p² a row, but unlike reverse mode it survives a NaN in an unused side of `where`.
-        differentiate = jax.jacfwd if len(self.origin) <= _MOST_FORWARD else jax.jacrev
+        differentiate = jax.jacrev if self.reverse else jax.jacfwd
         slopes = self._over_rows(differentiate(self._of_row), params)
         return self._arranged(slopes if self.basis is None else self.basis.T @ slopes)
 

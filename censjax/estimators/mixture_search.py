@@ -102,10 +102,19 @@ def _grow(
         # A search may have sent η to infinity, from which no step leads back.
         return np.where(layout.mask("eta"), starts[0], params)
 
-    tried = (climb(trial, layout, start, _ROUGH_ROWS * thinning) for start in starts)
-    for rough in sorted((s for s in tried if wide_enough(s.params)), key=lambda s: -s.derivatives.value):
+    def tried(start: np.ndarray) -> tuple[float, np.ndarray]:
+        found = climb(trial, layout, start, _ROUGH_ROWS * thinning)
         if thinning > 1 or likelihood.source:
-            rough = climb(likelihood, layout, with_first_eta(rough.params), _ROUGH_ROWS)
+            params = with_first_eta(found.params)
+            with np.errstate(all="ignore"):
+                if (value := likelihood(params).value) >= likelihood(start).value:
+                    return value, params
+            # A subsample can mislead, as when it holds one row of a category that has its own variance.
+            found = climb(likelihood, layout, start, _ROUGH_ROWS)
+        return found.derivatives.value, found.params
+
+    for _, params in sorted((t for t in map(tried, starts) if wide_enough(t[1])), key=lambda t: -t[0]):
+        rough = climb(likelihood, layout, params, _ROUGH_ROWS)
         if not rough.derivatives.value >= needed - slack:
             return None
         fit = mixtures.fit(components, likelihood, with_first_eta(rough.params))

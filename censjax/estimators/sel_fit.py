@@ -22,6 +22,8 @@ from censjax.inputs.linear_model import LinearModel
 from censjax.inputs.moment_data import MomentData
 from censjax.inputs.sizing import Sizing, design_effect
 
+_FEW_PARAMETERS = 16
+
 
 @dataclass(frozen=True)
 class SolvedSEL:
@@ -94,6 +96,8 @@ def solve_function(
         rows = (~np.isfinite(at_start).all(axis=0) & data.observed).sum()
         raise DataError(f"The moment is infinite or undefined in {rows:,} rows at the starting values.")
 
+    if len(start) > _FEW_PARAMETERS and np.isfinite(linearise(replace(moments, reverse=True), zeros)[1]).all():
+        moments = replace(moments, reverse=True)
     problem = engine.place(SELProblem(moments, near))
     pilot = problem.pilot(zeros)
     if data.incomplete:

@@ -70,13 +70,18 @@ class Program:
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        def fit(sample: Any) -> Records:
+        def draw(seed: Array, replication: Array) -> Any:
+            return self.simulate(replication_key(seed, replication))
+
+        def fit(seed: Array, drawn: Any) -> Records:
+            # A sample's constants, such as a count of cells, must stay static. The rest of this draw is never run.
+            sample = jax.tree.map(lambda a, b: a if isinstance(b, jax.core.Tracer) else b, drawn, draw(seed, 0))
             return {name: self._record(name, estimator(sample)) for name, estimator in self.estimators.items()}
 
         def run(seed: Array, numbers: Array) -> Records:
             # In one loop, XLA would draw a sample again for each of its uses.
             each = partial(jax.lax.map, batch_size=self.shape[1])
-            return each(fit, each(lambda replication: self.simulate(replication_key(seed, replication)), numbers))
+            return each(partial(fit, seed), each(partial(draw, seed), numbers))
 
         return _shared(Fingerprinted.of(jax.jit(run), *self._arguments(0))).function
 

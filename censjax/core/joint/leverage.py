@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from censjax.core.arrays import Array
-from censjax.core.joint.model import JointRow, outcome_index
+from censjax.core.joint.model import JointRow, Law, outcome_index
 from censjax.core.normal_model import Scalars
 
 
@@ -20,5 +20,5 @@ class InformationRoot:
         fixed = jax.lax.stop_gradient(dict(at))
         curvature = jax.grad(jax.grad(lambda gamma: self.row(fixed | {"gamma": gamma}, columns)))(fixed["gamma"])
         model = self.row.model
-        kappa = [0.0] * model.regressors
+        kappa = Law.of(model, at).loadings(model, at) if model.endogenous else ()
         return jnp.sqrt(jnp.maximum(-curvature, 0.0)) * outcome_index(model, at, columns, columns["x"], kappa)
