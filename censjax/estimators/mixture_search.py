@@ -7,7 +7,7 @@ import numpy as np
 
 from censjax.core.assembler import Layout
 from censjax.core.likelihood import Likelihood
-from censjax.core.normal_search import climb
+from censjax.core.newton import Solution, maximise
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LikelihoodFit
 
@@ -24,8 +24,6 @@ _SPLITS = np.array(
     ]
 )
 _TRIAL_BLOCKS = 3
-# A search stops at a gain of 0.01 if told of this many rows. A needless component would go on along a flat ridge.
-_ROUGH_ROWS = 2e13
 
 Fit = TypeVar("Fit", bound=LikelihoodFit)
 
@@ -103,21 +101,26 @@ def _grow(
         return np.where(layout.mask("eta"), starts[0], params)
 
     def tried(start: np.ndarray) -> tuple[float, np.ndarray]:
-        found = climb(trial, layout, start, _ROUGH_ROWS * thinning)
+        found = _roughly(trial, start, thinning)
         if thinning > 1 or likelihood.source:
             params = with_first_eta(found.params)
             with np.errstate(all="ignore"):
                 if (value := likelihood(params).value) >= likelihood(start).value:
                     return value, params
             # A subsample can mislead, as when it holds one row of a category that has its own variance.
-            found = climb(likelihood, layout, start, _ROUGH_ROWS)
+            found = _roughly(likelihood, start)
         return found.derivatives.value, found.params
 
     for _, params in sorted((t for t in map(tried, starts) if wide_enough(t[1])), key=lambda t: -t[0]):
-        rough = climb(likelihood, layout, params, _ROUGH_ROWS)
+        rough = _roughly(likelihood, params)
         if not rough.derivatives.value >= needed - slack:
             return None
         fit = mixtures.fit(components, likelihood, with_first_eta(rough.params))
         if fit.solution.converged and wide_enough(fit.solution.params) and fit.solution.derivatives.value >= needed:
             return fit
     return None
+
+
+def _roughly(likelihood: Likelihood, start: np.ndarray, thinning: float = 1.0) -> Solution:
+    """Stop once a step gains little beside the BIC's penalty. A needless component would creep along a flat ridge."""
+    return maximise(likelihood, start, tolerance=0.2 * thinning, max_steps=25, radius=1.0)
