@@ -131,7 +131,7 @@ def test_a_mixture_recovers_a_bimodal_regressor_and_matches_quadrature():
 
 def test_a_mixture_is_found_although_a_subsample_misleads(monkeypatch):
     # The first block gets one of the four rows, whose variance can then shrink to nothing.
-    monkeypatch.setattr("censjax.estimators.mixture_search._TRIAL_BLOCKS", 1)
+    monkeypatch.setattr("censjax.estimators.mixture_search._TRIAL_ROWS", 4096)
     frame = censored_frame(9000, lower=0, bend_v=bimodal).assign(rare=0.0)
     frame.loc[frame.index[frame["x"] > 0][[0, 1, 3, 5]], "rare"] = 1.0
     fit = cj.mle(f"{BOUND} + rare", frame, dist="mixture", components=2, error_variance="rare")

@@ -125,10 +125,10 @@ def fit_regressor(sample: CensoredSample) -> LawFit:
     return _fit(sample, _layout(sample).only("theta", "eta", "log_sigma_v"), seen_regressor_row, hidden_regressor_row)
 
 
-def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) -> LawFit:
+def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray, near: bool = False) -> LawFit:
     """Climb from `start`. A mixed model ends at the boundary if that is where its maximum lies."""
     layout, rows = likelihood.layout, sample.size.rows
-    fit = LawFit(sample, likelihood, search(likelihood, start, rows))
+    fit = LawFit(sample, likelihood, search(likelihood, start, rows, near))
     if "eta" not in layout.slices or well_inside(layout, fit.solution):
         return fit
     constant = sample.scaling.constants[sample.designs["eta"]]
@@ -136,10 +136,10 @@ def fit_from(sample: CensoredSample, likelihood: Likelihood, start: np.ndarray) 
     return LawFit(sample, likelihood, bound_only, True) if at_boundary(layout, fit.solution, bound_only) else fit
 
 
-def search(likelihood: Likelihood, start: np.ndarray, rows: int) -> Solution:
-    """Climb from `start`, taking the early steps on a subsample if the sample is large."""
+def search(likelihood: Likelihood, start: np.ndarray, rows: int, near: bool = False) -> Solution:
+    """Climb from `start`. Unless that is `near` the maximum, a large sample takes its early steps on a subsample."""
     layout = likelihood.layout
-    if likelihood.source or likelihood.block_count > 4 * _PILOT_BLOCKS:
+    if not near and (likelihood.source or likelihood.block_count > 4 * _PILOT_BLOCKS):
         blocks = int(np.clip(likelihood.block_count // 20, _PILOT_BLOCKS, 4 * _PILOT_BLOCKS))
         pilot = climb(likelihood.thinned(blocks), layout, start, _ROUGHLY * rows)
         # What a subsample leaves undetermined may have run off to a plateau, from which no step leads back.

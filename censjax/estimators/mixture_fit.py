@@ -39,7 +39,7 @@ class _Mixtures:
         return layout.split(params)["log_sigma_v"] @ self._constant + _traits(layout, params).log_ratios
 
     def fit(self, components: int, likelihood: Likelihood, start: np.ndarray) -> LawFit:
-        return fit_from(self.normal.sample, likelihood, start)
+        return fit_from(self.normal.sample, likelihood, start, near=True)
 
     @property
     def _constant(self) -> np.ndarray:

@@ -23,7 +23,7 @@ _SPLITS = np.array(
         [[0.7, 0.35, 0.6], [0.3, -0.8, 1.2]],
     ]
 )
-_TRIAL_BLOCKS = 3
+_TRIAL_ROWS = 8192
 
 Fit = TypeVar("Fit", bound=LikelihoodFit)
 
@@ -88,7 +88,8 @@ def _grow(
     mixtures: Mixtures[Fit], smaller: Fit, components: int, likelihood: Likelihood, needed: float, slack: float
 ) -> Fit | None:
     """Rank the starts by rough searches on a few blocks, and finish the best one that can reach `needed`."""
-    layout, normal, trial = likelihood.layout, mixtures.normal, likelihood.thinned(_TRIAL_BLOCKS)
+    longest = max(len(group.rows.blocks[0].weights) for group in likelihood.groups if group.rows.blocks)
+    layout, normal, trial = likelihood.layout, mixtures.normal, likelihood.thinned(-(-_TRIAL_ROWS // longest))
     least = mixtures.log_widths(normal.layout, normal.solution.params) + np.log(_LEAST_WIDTH)
 
     def wide_enough(params: np.ndarray) -> bool:

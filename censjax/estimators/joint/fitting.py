@@ -123,7 +123,8 @@ def _fit(
     likelihood: Likelihood | None = None,
 ) -> JointFit:
     likelihood = likelihood or sample.likelihood(model, law, seed)
-    fit = JointFit(sample, likelihood, search(likelihood, start, len(sample.data.survey.weights)), model, law, seed)
+    solution = search(likelihood, start, len(sample.data.survey.weights), near=model.components > 1)
+    fit = JointFit(sample, likelihood, solution, model, law, seed)
     if fit.solution.status == Status.STALLED.value and any(row.approximate for row in fit.rows):
         return replace(fit, solution=climb(likelihood, fit.layout, fit.solution.params, NOISY_ROWS))
     return fit

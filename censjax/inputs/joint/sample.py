@@ -1,10 +1,13 @@
 """Checks that a joint model is identified, and packs its rows, scaled, into blocks by pattern."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from censjax.core.arrays import on_accelerator
 from censjax.core.assembler import Block, Layout
 from censjax.core.joint.integrals import legendre
 from censjax.core.joint.model import JointModel, JointRow, Powers
@@ -55,7 +58,7 @@ class JointSample:
     def likelihood(self, model: JointModel, law: bool = True, seed: int = 0, variant: int = 0) -> Likelihood:
         """Without `law`, that of complete cases. Each `variant` integrates with other nodes, to measure the error."""
         random, groups = np.random.default_rng([seed, variant]), []
-        for hidden, outcome_hidden, rows in self.patterns:
+        for hidden, outcome_hidden, rows in self.patterns if model.components == 1 else self._for_mixtures:
             # Only a row with an integral depends on the rule, and need compile again for a finer one.
             row = JointRow(model, hidden, outcome_hidden, law)
             if not row.approximate:
@@ -71,6 +74,13 @@ class JointSample:
             if law or not hidden:
                 groups.append(Group(row, rows))
         return Likelihood(self.layout(model, law), tuple(groups))
+
+    @cached_property
+    def _for_mixtures(self) -> tuple[Pattern, ...]:
+        """A mixture differentiates each component in many directions, so only smaller blocks fit the cache."""
+        if on_accelerator():
+            return self.patterns
+        return tuple(pattern._replace(rows=_in_eighths(pattern.rows)) for pattern in self.patterns)
 
     @property
     def coefficient_names(self) -> list[str]:
@@ -239,3 +249,10 @@ def _deal(sample: Block, members: np.ndarray, size: int) -> Rows:
         for rows, counted in zip(positions, real, strict=True)
     ]
     return Rows(blocks, list(positions))
+
+
+def _in_eighths(rows: Rows) -> Rows:
+    first, positions = rows.blocks[0], np.concatenate(rows.positions)
+    whole = jax.tree.map(lambda *parts: np.concatenate(parts, -1), *(b._replace(shared=None) for b in rows.blocks))
+    dealt = _deal(whole._replace(shared=first.shared), np.flatnonzero(whole.weights), max(len(first.weights) // 8, 16))
+    return Rows(dealt.blocks, [positions[places] for places in dealt.positions])
