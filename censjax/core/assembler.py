@@ -97,7 +97,7 @@ def block_derivatives(row: RowFunction, layout: Layout, params: Array, block: Bl
     @partial(jax.jit, inline=True)
     def second_order(at: dict[str, Array], columns: dict[str, Array]) -> list[Array]:
         value, slopes = first_order(at, columns)
-        terms = {(): value} | {(name,): slopes[name] for name in names}
+        terms: dict[tuple[str, ...], Array] = {(): value, **{(name,): slopes[name] for name in names}}
         # One tangent at a time lets JAX skip the terms that an index does not enter.
         for a in names:
             curvatures = jax.jvp(lambda own, a=a: first_order(at | {a: own}, columns)[1], (at[a],), (jnp.ones(()),))[1]

@@ -101,7 +101,8 @@ def _tail(z: Array) -> tuple[Array, Array, Array]:
     """Return log Φ(z), the ratio φ(z) / Φ(z), and z plus that ratio without cancellation."""
     # Unlike abs, this lets XLA share the work between z and -z.
     below, t = z < 0, jnp.maximum(z, -z)
-    place, scaled_gap = 1 - 2 * _PIVOT / (t + _PIVOT), _GAP_POLYNOMIAL[-1]
+    place = 1 - 2 * _PIVOT / (t + _PIVOT)
+    scaled_gap: Array = _GAP_POLYNOMIAL[-1]
     for coefficient in _GAP_POLYNOMIAL[-2::-1]:
         scaled_gap = scaled_gap * place + coefficient
     gap, log_density = scaled_gap / (t + _PIVOT), -0.5 * t**2 - _LOG_ROOT_TWO_PI
