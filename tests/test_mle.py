@@ -180,3 +180,10 @@ def test_a_32_bit_program_keeps_its_settings():
     assert not jax.config.jax_enable_x64
     fit = normal(BOUND, censored_frame(lower=0))
     assert not jax.config.jax_enable_x64 and fit.params.dtype == np.float64
+
+
+def test_secant_steps_end_at_newtons_maximum(monkeypatch):
+    frame, formula = censored_frame(120_000, lower=0), "y ~ cens(x, lower=0) + w0 + w1"
+    newton = cj.mle(formula, frame, dist="normal")
+    monkeypatch.setattr("censjax.estimators.law_fit._gradients_pay", lambda likelihood: True)
+    np.testing.assert_allclose(cj.mle(formula, frame, dist="normal").tidy(), newton.tidy(), rtol=1e-6)

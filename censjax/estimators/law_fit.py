@@ -155,9 +155,12 @@ def search(likelihood: Likelihood, start: np.ndarray, rows: int, near: bool = Fa
 
 
 def _gradients_pay(likelihood: Likelihood) -> bool:
-    """Whether the Hessians' matrix products are the main cost, and large enough to compile a way around them."""
+    """Whether Hessians cost so much more than gradients that it is worth compiling those for each group."""
+    layout = likelihood.layout
+    directions = sum(1 if index.design else index.size for index in layout.indices)
+    costly = layout.size >= 24 or directions >= 4 * max(len(likelihood.groups), 2)
     on_one_cpu = not (likelihood.source or likelihood.sharded or on_accelerator())
-    return on_one_cpu and likelihood.layout.size >= 24 and likelihood.block_count > 8 * _PILOT_BLOCKS
+    return on_one_cpu and costly and likelihood.block_count > 8 * _PILOT_BLOCKS
 
 
 def head_start(solver: Solver, likelihood: Likelihood, start: np.ndarray, rows: int) -> np.ndarray:
