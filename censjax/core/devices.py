@@ -15,6 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
 from censjax.core.arrays import Array, on_accelerator
+from censjax.core.blas import blas_threads_at_most
 from censjax.errors import check_choice
 
 AXIS = "shards"
@@ -70,7 +71,7 @@ def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iter
             return [work(*task) for task in tasks[first : first + length]]
 
     length = int(np.clip(len(tasks) // (2 * workers), 1, _LONGEST_RUN))
-    with ThreadPoolExecutor(workers) as pool:
+    with blas_threads_at_most(max(cores() // 2, 1)), ThreadPoolExecutor(workers) as pool:
         for results in in_order((pool.submit(run, first) for first in range(0, len(tasks), length)), 2 * workers):
             yield from results
 
