@@ -135,7 +135,8 @@ class SELProblem(NamedTuple):
 
     def _over_anchors(self, function: Callable[..., T], params: Array, *arguments: Any) -> T:
         """Run a function of the neighbourhoods whose results add up over the anchors, with a share for each core."""
-        count = self._threads(params)
+        # The other sweeps cost about a fifth as much for each pair.
+        count = self._threads(params, _PAIRS_PER_THREAD * (1 if function is sel_derivatives else 5))
         if count == 1:
             return function(self.near, *arguments)
         tasks = [(function, self.near, number, count, *arguments) for number in range(count)]
@@ -143,12 +144,12 @@ class SELProblem(NamedTuple):
         # An anchor outside a share has zeros there, and counts as solved.
         return jax.tree.map(lambda *parts: np.all(parts, axis=0) if parts[0].dtype == bool else sum(parts), *shares)
 
-    def _threads(self, params: Array) -> int:
+    def _threads(self, params: Array, least_pairs: int) -> int:
         if namespace(params) is jnp or on_accelerator() or self.near.devices:
             return 1
         tiles = np.asarray(self.near.runs)[1]
         pairs = tiles.sum() * np.prod(self.near.tile)
-        return max(1, min(int(pairs) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(tiles)), 8))
+        return max(1, min(int(pairs) // least_pairs, cores(), int(np.count_nonzero(tiles)), 8))
 
     def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""
