@@ -66,7 +66,7 @@ def balanced_neighbourhoods(
         anchors, _ = place.at_every_point(points, cells, sizing.weights)
     else:
         cloud = place.normal_cloud(
-            (count or int(np.clip(2 * np.exp(budget) * cell_count, 128, 256))) // cell_count, dimension
+            (count or int(np.clip(2 * np.exp(budget) * cell_count, 128, 192))) // cell_count, dimension
         )
         shares = np.repeat(np.bincount(cells, sizing.weights), len(cloud)) / len(cloud)
         anchors = Anchors(np.tile(cloud, (cell_count, 1)), shares, np.repeat(np.arange(cell_count), len(cloud)))
