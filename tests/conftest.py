@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -6,7 +7,11 @@ import tempfile
 # Tests run in several processes, which spinning BLAS threads would only slow down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-# Those processes share what they compile, for this run only. A size limit makes JAX lock the folder.
+# Tracing makes millions of small objects, and would record pytest's deep stack for each operation.
+gc.set_threshold(100_000, 20, 50)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+
+# The processes share what they compile, for this run only. A size limit makes JAX lock the folder.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="censjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -66,9 +67,10 @@ def test_a_stream_matches_the_frame(whole, tmp_path):
         cj.sel("y ~ w0", cj.stream(tmp_path))
 
 
-def test_two_hosts_with_two_devices_each_match_one_process(whole):
-    job = 'timeout 300 "$P" host_job.py 127.0.0.1:47001'
-    hosts = in_own_network(f"{job} 0 & {job} 1; wait")
+def test_two_hosts_with_two_devices_each_match_one_process(whole, tmp_path):
+    job, held = 'timeout 300 "$P" host_job.py 127.0.0.1:47001', shlex.quote(str(tmp_path / "first"))
+    # One host's output waits in a file, so that the two lines cannot run together.
+    hosts = in_own_network(f"{job} 0 > {held} & {job} 1; wait; cat {held}")
     assert len(hosts) == 2 and hosts[0] == hosts[1]
     np.testing.assert_allclose(hosts[0]["mle"], numbers(whole), rtol=1e-9)
     np.testing.assert_allclose(hosts[0]["sel"], numbers(sel_fit()), rtol=1e-9)
