@@ -21,7 +21,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
-# Most tests spend their time compiling, which is faster without the last optimisations. These files check the usual code.
+# Most tests spend their time compiling, which is faster without the last optimisations. These files keep them.
 OPTIMISED = {"core/test_normal.py", "test_laws.py", "test_mle.py", "test_sel.py"}
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
