@@ -83,7 +83,9 @@ def censored_loglik(
     """
     require_x64()
     layout, _, sample = _gather(y, x, side, W, Z, Q, pile, None, mixed=params.eta is not None)
-    return over_rows(_ANY_ROW, layout, layout.join(params._asdict()), sample)
+    flat = layout.join(params._asdict())
+    hidden, seen = (over_rows(row, layout, flat, sample) for row in (hidden_row, seen_row))
+    return jnp.where(sample.columns["side"] == 0, seen, hidden)
 
 
 def fit_censored(
