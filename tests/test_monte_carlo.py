@@ -118,9 +118,9 @@ def test_compiled_replications_match_the_formula_fits():
             unbounded += np.isinf(pieces).any()
     assert unbounded
 
-    table = cj.replicate("missing_discrete", n=500, reps=800, progress=False)
+    table = cj.replicate("missing_discrete", n=500, reps=1500, progress=False)
     assert list(table.index) == ["FS", "VS"] and not table[["failed", "no_interval"]].any(axis=None)
-    np.testing.assert_allclose(table["coverage_95"], 0.953, atol=0.025)
+    np.testing.assert_allclose(table["coverage_95"], 0.953, atol=0.02)
     np.testing.assert_allclose(table["bounded_95"], [1, 0.942], atol=0.025)
 
 
