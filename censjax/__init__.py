@@ -17,22 +17,22 @@ if TYPE_CHECKING:
     from censjax import core
     from censjax.estimators.compare import compare
     from censjax.estimators.mle import mle
+    from censjax.estimators.moments.sel import sel
     from censjax.estimators.ols import censoring_bias_test, ols
     from censjax.estimators.own_mle import likelihood
-    from censjax.estimators.sel import sel
     from censjax.estimators.sensitivity import sensitivity
     from censjax.estimators.theory import efficiency, expansion_bias
+    from censjax.inputs.files.parquet import stream
     from censjax.inputs.files.reader import read
-    from censjax.inputs.parquet import stream
     from censjax.report import plot
     from censjax.report.adapters import for_maketables, for_summary_col
     from censjax.report.tables import table
     from censjax.results.censored import MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
     from censjax.results.joint import JointResult
+    from censjax.results.moments.result import SELResult
     from censjax.results.ols import OLSResult
     from censjax.results.result import Result, Test
-    from censjax.results.sel import SELResult
     from censjax.simulate.checkpoint import load_monte_carlo
     from censjax.simulate.designs import Design, design
     from censjax.simulate.engine import monte_carlo
@@ -84,7 +84,7 @@ __all__ = [
 # JAX and pandas take a second to import, which `censjax --help` should not pay.
 _MODULES = {"core": "core", "plot": "report.plot"}
 _HOMES = {
-    "stream": "inputs.parquet",
+    "stream": "inputs.files.parquet",
     "likelihood": "estimators.own_mle",
     "Design": "simulate.designs",
     "design": "simulate.designs",
@@ -98,7 +98,7 @@ _HOMES = {
     "MLEResult": "results.censored",
     "OLSResult": "results.ols",
     "Result": "results.result",
-    "SELResult": "results.sel",
+    "SELResult": "results.moments.result",
     "Test": "results.result",
     "censoring_bias_test": "estimators.ols",
     "compare": "estimators.compare",
@@ -109,7 +109,7 @@ _HOMES = {
     "mle": "estimators.mle",
     "ols": "estimators.ols",
     "read": "inputs.files.reader",
-    "sel": "estimators.sel",
+    "sel": "estimators.moments.sel",
     "sensitivity": "estimators.sensitivity",
     "table": "report.tables",
 }

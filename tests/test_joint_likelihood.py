@@ -13,7 +13,7 @@ from censjax.core.arrays import to_numpy
 from censjax.core.assembler import block_values
 from censjax.core.joint.natural import natural
 from censjax.core.joint.scaling import outcome_map
-from censjax.inputs.expressions import caller_scope
+from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.joint.data import JointReader
 from censjax.inputs.joint.sample import prepare_joint
 from censjax.inputs.survey import SurveyOptions

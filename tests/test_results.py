@@ -8,8 +8,8 @@ from samples import censored_frame
 from scipy import stats
 
 import censjax as cj
-from censjax.estimators import progress
 from censjax.results.distributions import as_chi_square
+from censjax.runtime import progress
 
 FRAME = censored_frame(lower=0).assign(psu=np.arange(1500) % 30)
 FORMULA = "y ~ cens(x, lower=0) + w0 + w1"

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from censjax.inputs.expressions import caller_scope
 from censjax.inputs.files.selection import table_of_names
-from censjax.inputs.formula import expressions, parse_formula, parse_right_side
+from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import expressions, parse_formula, parse_right_side
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
 _NAMES = ("weights", "cluster", "strata", "substitute", "known_mean")

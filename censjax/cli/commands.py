@@ -41,7 +41,7 @@ def run(options: dict[str, Any]) -> None:
 def _with_data(command: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the frame in place of the file and how to read it."""
     from censjax.cli.columns import needed_columns
-    from censjax.inputs.formula import parse_formula
+    from censjax.inputs.formula.syntax import parse_formula
 
     if command == "compare":
         unsuited = "without cens()" if parse_formula(options["formula"]).has_marker else "with cens()"

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from censjax.core.arrays import Array, choose, require_x64
 from censjax.core.assembler import Block, Layout, block_scores, over_rows
-from censjax.core.implicit import follow
-from censjax.core.intervals import Profiles, ProfileSets, profile_sets
+from censjax.core.inference.intervals import Profiles, ProfileSets, profile_sets
+from censjax.core.inference.sandwich import Clusters, bread, meat
 from censjax.core.masked import ByKind, traced_derivatives
-from censjax.core.newton import Derivatives, Solution
 from censjax.core.normal_model import hidden_row, normal_layout, seen_row
 from censjax.core.normal_search import (
     FLAT,
@@ -21,9 +20,10 @@ from censjax.core.normal_search import (
     well_inside,
     without_independent_censoring,
 )
-from censjax.core.sandwich import Clusters, bread, meat
 from censjax.core.scaling import Columns, Scaling
-from censjax.core.solvers import Solver, approach
+from censjax.core.solve.implicit import follow
+from censjax.core.solve.newton import Derivatives, Solution
+from censjax.core.solve.solvers import Solver, approach
 from censjax.errors import DataError
 
 _ANY_ROW = ByKind((seen_row, hidden_row))

@@ -20,10 +20,10 @@ from censjax.core.assembler import (
     block_values,
     unpack,
 )
-from censjax.core.devices import AXIS, in_threads, mesh
-from censjax.core.newton import Derivatives
+from censjax.core.solve.newton import Derivatives
 from censjax.core.stacked import StackedLikelihood
 from censjax.errors import OptionError
+from censjax.runtime.devices import AXIS, in_threads, mesh
 
 T = TypeVar("T")
 

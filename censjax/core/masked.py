@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from censjax.core.arrays import Array
 from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, unpack
 from censjax.core.likelihood import block_rows
-from censjax.core.newton import Derivatives
+from censjax.core.solve.newton import Derivatives
 
 
 @dataclass(frozen=True)

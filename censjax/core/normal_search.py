@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Layout
-from censjax.core.newton import Objective, Solution, Status, maximise_sum
-from censjax.core.sandwich import bread, flat_directions
+from censjax.core.inference.sandwich import bread, flat_directions
 from censjax.core.scaling import Columns, regress
+from censjax.core.solve.newton import Objective, Solution, Status, maximise_sum
 
 FLAT = 1e-4
 """A curvature below this, in internal units, is no information: it means a standard error above 100."""

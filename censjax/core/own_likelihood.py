@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from censjax.core.arrays import Array, like, namespace, require_x64
-from censjax.core.implicit import follow
-from censjax.core.intervals import Profiles, ProfileSets, profile_sets
+from censjax.core.inference.intervals import Profiles, ProfileSets, profile_sets
+from censjax.core.inference.sandwich import Clusters, meat
 from censjax.core.likelihood import block_rows
-from censjax.core.newton import Derivatives, Solution, Status, equilibrate, maximise_sum
-from censjax.core.sandwich import Clusters, meat
-from censjax.core.solvers import Solver, approach
+from censjax.core.solve.implicit import follow
+from censjax.core.solve.newton import Derivatives, Solution, Status, equilibrate, maximise_sum
+from censjax.core.solve.solvers import Solver, approach
 from censjax.core.user_functions import flatten, on_flat_parameters
 
 

@@ -9,8 +9,8 @@ from jax.sharding import PartitionSpec
 
 from censjax.core.arrays import Array
 from censjax.core.assembler import Block, Layout, RowFunction, block_derivatives, unpack
-from censjax.core.devices import AXIS, mesh
-from censjax.core.newton import Derivatives
+from censjax.core.solve.newton import Derivatives
+from censjax.runtime.devices import AXIS, mesh
 
 if TYPE_CHECKING:
     from censjax.core.likelihood import Likelihood

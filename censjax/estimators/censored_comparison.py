@@ -14,7 +14,7 @@ from censjax.estimators.law_choice import LawEvidence
 from censjax.estimators.mle import exogenous_sample, mle_result, needs_joint_model, refuse_in_joint_model
 from censjax.estimators.practices import METHODS, Practices
 from censjax.inputs.censored_data import CensoredData, CensoredModel, CensoredReader
-from censjax.inputs.expressions import caller_scope
+from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.joint.data import JointData, JointReader
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table

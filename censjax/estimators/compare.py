@@ -5,9 +5,9 @@ from typing import Any
 
 from censjax.errors import OptionError
 from censjax.estimators.censored_comparison import compare_censored
-from censjax.estimators.sel import sel
-from censjax.estimators.sel_comparison import compare_missing
-from censjax.inputs.formula import parse_formula
+from censjax.estimators.moments.comparison import compare_missing
+from censjax.estimators.moments.sel import sel
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.results.comparison import Comparison
 
 

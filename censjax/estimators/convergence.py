@@ -1,6 +1,6 @@
 """Turns a solver's status into advice."""
 
-from censjax.core.newton import Solution, Status
+from censjax.core.solve.newton import Solution, Status
 from censjax.errors import ConvergenceError
 
 _CAUSES = {

@@ -8,9 +8,9 @@ import numpy as np
 from censjax.core.arrays import to_numpy
 from censjax.core.assembler import Block, Index, Layout, RowFunction, block_scores, block_values
 from censjax.core.departures import Departures
+from censjax.core.inference.sandwich import bread
 from censjax.core.likelihood import Group, Likelihood
 from censjax.core.normal_search import FLAT, NEVER_CENSORED
-from censjax.core.sandwich import bread
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LawFit, LikelihoodFit, search
 from censjax.results.contrast import Contrast, zero_mean_test

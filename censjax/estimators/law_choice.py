@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from censjax.core.solvers import Solver
+from censjax.core.solve.solvers import Solver
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_checks import against_complete_cases, independent_censoring_test, normality_checks
 from censjax.estimators.law_fit import LawFit, LikelihoodFit, fit_free, fit_normal

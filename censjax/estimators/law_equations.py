@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array
+from censjax.core.inference.sandwich import flat_directions
 from censjax.core.mixture import TRAITS, component_count, shape
 from censjax.core.normal_search import FLAT
-from censjax.core.sandwich import flat_directions
 from censjax.estimators.law_fit import LawFit
 from censjax.results.result import Coefficients
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from censjax.core.arrays import on_accelerator, to_numpy
 from censjax.core.assembler import Layout, RowFunction
+from censjax.core.inference.sandwich import bread, flat_directions, meat
 from censjax.core.likelihood import Group, Likelihood
-from censjax.core.newton import Solution, maximise_sum, with_secant_hessian
 from censjax.core.normal_model import (
     hidden_regressor_row,
     hidden_row,
@@ -29,8 +29,8 @@ from censjax.core.normal_search import (
     well_inside,
     without_independent_censoring,
 )
-from censjax.core.sandwich import bread, flat_directions, meat
-from censjax.core.solvers import Solver, approach
+from censjax.core.solve.newton import Solution, maximise_sum, with_secant_hessian
+from censjax.core.solve.solvers import Solver, approach
 from censjax.core.stacked import StackedLikelihood
 from censjax.inputs.censored_sample import CensoredSample
 from censjax.results.result import Coefficients

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from censjax.core.newton import Derivatives, Solution, Status
-from censjax.core.sandwich import meat
+from censjax.core.inference.sandwich import meat
 from censjax.core.scaling import whitener
-from censjax.inputs.design import Design
+from censjax.core.solve.newton import Derivatives, Solution, Status
+from censjax.inputs.formula.design import Design
 from censjax.inputs.rank import compress
 from censjax.inputs.survey import Survey
 from censjax.results.surface import Surface

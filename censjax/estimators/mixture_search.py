@@ -7,7 +7,7 @@ import numpy as np
 
 from censjax.core.assembler import Layout
 from censjax.core.likelihood import Likelihood
-from censjax.core.newton import Solution, maximise
+from censjax.core.solve.newton import Solution, maximise
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LikelihoodFit
 

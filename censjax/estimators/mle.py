@@ -3,10 +3,9 @@
 from numbers import Integral
 from typing import Any
 
-from censjax.core.devices import check_devices
 from censjax.core.joint.model import FAMILIES
 from censjax.core.mixture import component_count
-from censjax.core.solvers import Solver, check_solver
+from censjax.core.solve.solvers import Solver, check_solver
 from censjax.errors import FormulaError, OptionError, check_choice
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.joint.evidence import JointEvidence
@@ -14,22 +13,23 @@ from censjax.estimators.joint.labelled import joint_result
 from censjax.estimators.law_choice import GUARD_NOTE, LawEvidence, guarded, objection
 from censjax.estimators.law_equations import side_equations
 from censjax.estimators.mixture_search import MAX_COMPONENTS
-from censjax.estimators.progress import fitting
 from censjax.inputs.censored_data import CensoredModel, CensoredReader
 from censjax.inputs.censored_parts import prepare_parts
 from censjax.inputs.censored_sample import CensoredSample, prepare
-from censjax.inputs.expressions import caller_scope
-from censjax.inputs.formula import parse_formula
+from censjax.inputs.files.parquet import Stream
+from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.joint.data import JointReader
 from censjax.inputs.joint.sample import prepare_joint
 from censjax.inputs.joint.variables import has_one_plain_regressor
-from censjax.inputs.parquet import Stream
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.censored import MLEResult
 from censjax.results.fitted_law import FittedLaw
 from censjax.results.joint import JointResult
 from censjax.results.surface import Surface
+from censjax.runtime.devices import check_devices
+from censjax.runtime.progress import fitting
 
 _BOUNDARY_NOTE = (
     "The likelihood is highest at the boundary with no independent censoring, so this is the bound-only fit."

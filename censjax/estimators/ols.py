@@ -8,7 +8,7 @@ from censjax.estimators.mle import exogenous_sample
 from censjax.estimators.practices import METHODS, Practices
 from censjax.inputs.censored_data import CensoredModel, CensoredReader
 from censjax.inputs.censored_sample import prepare
-from censjax.inputs.expressions import caller_scope
+from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.ols import OLSResult

@@ -6,20 +6,20 @@ import jax
 import numpy as np
 
 from censjax.core.arrays import to_numpy
-from censjax.core.neighbours import padded_size
+from censjax.core.inference.sandwich import meat
 from censjax.core.own_likelihood import OwnLikelihood
-from censjax.core.sandwich import meat
-from censjax.core.solvers import Solver
+from censjax.core.sel.neighbours import padded_size
+from censjax.core.solve.solvers import Solver
 from censjax.errors import DataError, OptionError
 from censjax.estimators.convergence import require_convergence
-from censjax.estimators.progress import fitting
-from censjax.inputs.design import require_finite
-from censjax.inputs.function_model import Parameters, RowCallable, TracedFunction
+from censjax.inputs.formula.design import require_finite
+from censjax.inputs.moments.function_model import Parameters, RowCallable, TracedFunction
 from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.result import Coefficients, Result
 from censjax.results.surface import Kept, Surface
+from censjax.runtime.progress import fitting
 
 
 def likelihood(

@@ -13,7 +13,7 @@ from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
 from censjax.estimators.proxies import Proxy
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.censored_sample import CensoredSample
-from censjax.inputs.design import Design
+from censjax.inputs.formula.design import Design
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.inputs.rows import RowAccount
 from censjax.results.contrast import Contrast

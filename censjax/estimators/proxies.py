@@ -13,7 +13,7 @@ from censjax.errors import ConvergenceError, DataError, OptionError
 from censjax.estimators.law_fit import LawFit
 from censjax.estimators.least_squares import least_squares
 from censjax.inputs.censored_data import CensoredData, CensoredReader
-from censjax.inputs.design import require_finite
+from censjax.inputs.formula.design import require_finite
 from censjax.results.fitted_law import FittedLaw
 
 # A mean this many ranges of the seen values past the limit was given in the column's own units.

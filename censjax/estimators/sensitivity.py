@@ -11,7 +11,7 @@ from censjax.errors import DataError, OptionError
 from censjax.estimators.law_choice import LawEvidence
 from censjax.estimators.mle import exogenous_sample, mle_result
 from censjax.inputs.censored_data import CensoredModel, CensoredReader
-from censjax.inputs.expressions import caller_scope
+from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 

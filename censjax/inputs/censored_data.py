@@ -10,11 +10,11 @@ import pandas as pd
 from formulaic.parser.types import Term
 
 from censjax.errors import FormulaError, OptionError
-from censjax.inputs.design import Design, Memory, evaluate_outcome, evaluate_terms, join, read_variables
-from censjax.inputs.expressions import Scope
-from censjax.inputs.formula import INTERCEPT, Formula, Terms, expressions, parse_formula, parse_right_side
-from censjax.inputs.markers import Marker
-from censjax.inputs.monotone import Transform
+from censjax.inputs.formula.design import Design, Memory, evaluate_outcome, evaluate_terms, join, read_variables
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.markers import Marker
+from censjax.inputs.formula.monotone import Transform
+from censjax.inputs.formula.syntax import INTERCEPT, Formula, Terms, expressions, parse_formula, parse_right_side
 from censjax.inputs.rows import RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import MissingCodes, Table

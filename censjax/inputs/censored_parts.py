@@ -16,21 +16,21 @@ import jax
 import numpy as np
 import pandas as pd
 
-from censjax.core.devices import gather_from_hosts, sum_over_hosts
+from censjax.core.inference.sandwich import Clusters
 from censjax.core.likelihood import Rows
-from censjax.core.sandwich import Clusters
 from censjax.errors import CensjaxError, DataError, FormulaError, IdentificationError, OptionError
 from censjax.inputs.censored_data import CensoredData, CensoredModel, CensoredReader
 from censjax.inputs.censored_sample import CensoredSample, Gathered, Size, check_counts
-from censjax.inputs.design import Memory
-from censjax.inputs.expressions import Expression, Scope, check_levels
-from censjax.inputs.formula import expressions
-from censjax.inputs.parquet import Stream
+from censjax.inputs.files.parquet import Stream
+from censjax.inputs.formula.design import Memory
+from censjax.inputs.formula.expressions import Expression, Scope, check_levels
+from censjax.inputs.formula.syntax import expressions
 from censjax.inputs.rank import compress
 from censjax.inputs.rows import NoRowsError, RowAccount, RowMask
 from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.survey import Survey, SurveyOptions, labels
 from censjax.inputs.table import Table
+from censjax.runtime.devices import gather_from_hosts, sum_over_hosts
 
 _REFERENCE_ROWS = 40_000
 

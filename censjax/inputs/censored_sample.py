@@ -10,13 +10,13 @@ import numpy as np
 from scipy import special
 
 from censjax.core.assembler import Block
-from censjax.core.devices import in_threads
 from censjax.core.likelihood import Rows, block_rows
 from censjax.core.normal_search import NEVER_CENSORED
 from censjax.core.scaling import Columns, Scaling
 from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.rank import compress, redundancy_note, redundant, singled_out
+from censjax.runtime.devices import in_threads
 
 EQUATION_TITLES = {
     "gamma": "",

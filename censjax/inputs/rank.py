@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from censjax.core.newton import equilibrate
+from censjax.core.solve.newton import equilibrate
 
 
 def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int) -> np.ndarray:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from censjax.core.sandwich import Clusters
+from censjax.core.inference.sandwich import Clusters
 from censjax.errors import DataError, OptionError, check_choice
-from censjax.inputs.design import require_finite
+from censjax.inputs.formula.design import require_finite
 from censjax.inputs.rows import RowMask
 from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.table import Table, stripped_text

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import DataError, OptionError
-from censjax.inputs.parquet import Stream
+from censjax.inputs.files.parquet import Stream
 
 Column: TypeAlias = Any
 """A float64 array with NaN for missing values, or a `pandas.Categorical`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from censjax.core.newton import equilibrate
+from censjax.core.solve.newton import equilibrate
 from censjax.errors import OptionError
 from censjax.results.distributions import joint_pvalue
 from censjax.results.result import Coefficients, Test

@@ -16,7 +16,7 @@ from censjax.core.likelihood import each_row
 from censjax.errors import OptionError
 from censjax.inputs.censored_data import CensoredData, CensoredReader
 from censjax.inputs.censored_sample import CensoredSample
-from censjax.inputs.expressions import caller_scope
+from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
 
 

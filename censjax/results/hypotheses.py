@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array
-from censjax.core.restricted import Restriction
+from censjax.core.solve.restricted import Restriction
 from censjax.errors import OptionError
 
 Hypothesis: TypeAlias = str | Sequence[str] | Mapping[str, float] | Callable[[dict[str, Array]], Array]

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, add_at
+from censjax.core.inference.resampling import bootstrap
+from censjax.core.inference.sandwich import Clusters, meat
 from censjax.core.likelihood import Likelihood
-from censjax.core.newton import Solution, maximise
-from censjax.core.resampling import bootstrap
-from censjax.core.sandwich import Clusters, meat
+from censjax.core.solve.newton import Solution, maximise
 from censjax.core.stacked import StackedLikelihood
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey

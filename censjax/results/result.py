@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from censjax.core.newton import equilibrate
-from censjax.core.restricted import Restriction
+from censjax.core.solve.newton import equilibrate
+from censjax.core.solve.restricted import Restriction
 from censjax.errors import OptionError, check_choice
 from censjax.inputs.rows import RowAccount
 from censjax.inputs.survey import Survey

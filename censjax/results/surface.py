@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from censjax.core.newton import Derivatives, Objective, Solution, equilibrate
-from censjax.core.profile import Crossing, Profile, confidence_set, next_crossing
-from censjax.core.restricted import Restriction, maximise_restricted
+from censjax.core.inference.profile import Crossing, Profile, confidence_set, next_crossing
+from censjax.core.solve.newton import Derivatives, Objective, Solution, equilibrate
+from censjax.core.solve.restricted import Restriction, maximise_restricted
 from censjax.errors import ConvergenceError
 
 Pieces = tuple[tuple[float, float], ...]

@@ -15,8 +15,8 @@ import numpy as np
 from tqdm import tqdm
 
 from censjax.core.arrays import Array, on_accelerator
-from censjax.core.devices import cores, in_order
 from censjax.errors import OptionError
+from censjax.runtime.devices import cores, in_order
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
 from censjax.simulate.program import Program, Records, run_packed

@@ -13,7 +13,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array, on_accelerator, to_numpy
-from censjax.core.newton import Status
+from censjax.core.solve.newton import Status
 from censjax.core.user_functions import Fingerprinted
 from censjax.errors import OptionError
 from censjax.simulate.designs import Estimator

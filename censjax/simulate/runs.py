@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.arrays import Array
-from censjax.core.newton import Status
+from censjax.core.solve.newton import Status
 from censjax.errors import check_choice
 from censjax.results import summary as text
 from censjax.results.distributions import critical_value

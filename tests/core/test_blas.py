@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from censjax.core.blas import _libraries, blas_threads_at_most
+from censjax.runtime.blas import _libraries, blas_threads_at_most
 
 
 def counts():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from censjax.core.newton import Derivatives, Status, maximise
+from censjax.core.solve.newton import Derivatives, Status, maximise
 
 
 def objective_of(function, convert):

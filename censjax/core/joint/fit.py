@@ -11,18 +11,18 @@ import numpy as np
 
 from censjax.core.arrays import Array, require_x64
 from censjax.core.assembler import Block, block_scores
-from censjax.core.implicit import follow
+from censjax.core.inference.sandwich import Clusters, bread, meat
 from censjax.core.joint.integrals import legendre
 from censjax.core.joint.model import FAMILIES, MOST_HIDDEN, JointModel, JointRow
 from censjax.core.joint.natural import JointParams, natural
 from censjax.core.joint.scaling import Bounds, Standardised, outcome_map, scale
 from censjax.core.likelihood import block_rows
 from censjax.core.masked import ByKind, traced_derivatives
-from censjax.core.newton import Derivatives
 from censjax.core.normal_search import FLAT, climb
-from censjax.core.sandwich import Clusters, bread, meat
 from censjax.core.scaling import whitener
-from censjax.core.solvers import Solver, approach
+from censjax.core.solve.implicit import follow
+from censjax.core.solve.newton import Derivatives
+from censjax.core.solve.solvers import Solver, approach
 from censjax.errors import DataError, OptionError, check_choice
 
 NOISY_ROWS = 10**8

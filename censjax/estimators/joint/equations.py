@@ -9,11 +9,11 @@ import numpy as np
 
 from censjax.core.arrays import Array, to_numpy
 from censjax.core.assembler import Layout
+from censjax.core.inference.sandwich import flat_directions
 from censjax.core.joint.model import JointModel
 from censjax.core.joint.natural import natural
 from censjax.core.joint.scaling import JointScaling
 from censjax.core.normal_search import FLAT
-from censjax.core.sandwich import flat_directions
 from censjax.estimators.joint.fitting import JointFit
 from censjax.results.result import Coefficients
 

@@ -10,7 +10,7 @@ import numpy as np
 from censjax.core.assembler import Block, block_values
 from censjax.core.joint.checks import Bumps
 from censjax.core.joint.model import JointRow
-from censjax.core.solvers import Solver
+from censjax.core.solve.solvers import Solver
 from censjax.errors import ConvergenceError, IdentificationError, OptionError
 from censjax.estimators.joint.fitting import JointFit, fit_law, fit_mixture
 from censjax.estimators.law_checks import against_complete_cases, score_tests

@@ -13,9 +13,9 @@ from censjax.core.joint.model import JointModel, JointRow, Powers
 from censjax.core.joint.scaling import outcome_map
 from censjax.core.likelihood import Group, Likelihood
 from censjax.core.mixture import TRAITS
-from censjax.core.newton import Status
 from censjax.core.normal_search import climb
-from censjax.core.solvers import Solver
+from censjax.core.solve.newton import Status
+from censjax.core.solve.solvers import Solver
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LikelihoodFit, head_start, search
 from censjax.estimators.mixture_search import Traits, best_mixture

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.joint.scaling import Bounds
-from censjax.core.newton import Status
+from censjax.core.solve.newton import Status
 from censjax.errors import ConvergenceError, OptionError
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.joint.effects import marginal_effects
@@ -14,10 +14,10 @@ from censjax.estimators.joint.equations import side_equations, undetermined, wea
 from censjax.estimators.joint.evidence import JointEvidence
 from censjax.estimators.joint.fitting import JointFit
 from censjax.estimators.law_choice import GUARD_NOTE, guarded
-from censjax.estimators.progress import fitting
 from censjax.inputs.joint.data import JointData
 from censjax.results.joint import JointResult
 from censjax.results.surface import Surface
+from censjax.runtime.progress import fitting
 
 _TITLES = {"gaussian": "Regression", "logit": "Logit", "probit": "Probit", "poisson": "Poisson regression"}
 _LEVERAGE_NOTE = "A few rows decide the ends of a curve, so the sandwich allows for their leverage, as HC3 does."

@@ -10,8 +10,8 @@ import numpy as np
 
 from censjax.core.joint.model import Atom
 from censjax.errors import FormulaError
-from censjax.inputs.expressions import Scope
-from censjax.inputs.markers import Marker
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.markers import Marker
 
 Curve = dict[tuple[Atom, ...], float]
 """Coefficients by feature, in the standardised regressors. The empty feature is the constant."""

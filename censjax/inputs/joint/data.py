@@ -10,12 +10,12 @@ from formulaic.parser.types import Factor, Term
 from censjax.core.joint.model import MOST_HIDDEN
 from censjax.core.joint.scaling import Bounds, Standardised
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError
-from censjax.inputs.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
-from censjax.inputs.expressions import Scope
-from censjax.inputs.formula import INTERCEPT, expressions, parse_formula, parse_right_side
+from censjax.inputs.formula.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.markers import Marker
+from censjax.inputs.formula.syntax import INTERCEPT, expressions, parse_formula, parse_right_side
 from censjax.inputs.joint.curves import Curve, CurveReader, multiply
 from censjax.inputs.joint.variables import Variable, find_marker, on_common_scale
-from censjax.inputs.markers import Marker
 from censjax.inputs.rows import RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import Table

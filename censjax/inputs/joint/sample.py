@@ -16,7 +16,7 @@ from censjax.core.likelihood import Group, Likelihood, Rows, block_rows
 from censjax.core.scaling import whitener
 from censjax.errors import DataError, IdentificationError
 from censjax.inputs.censored_sample import deal
-from censjax.inputs.design import Design
+from censjax.inputs.formula.design import Design
 from censjax.inputs.joint.data import JointData, JointReader, no_scale, require_variation
 from censjax.inputs.rank import compress, compress_columns, redundancy_note, redundant, singled_out
 

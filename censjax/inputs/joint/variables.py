@@ -8,10 +8,10 @@ import numpy as np
 
 from censjax.core.joint.scaling import Bounds
 from censjax.errors import DataError, FormulaError
-from censjax.inputs.expressions import Expression, Scope
-from censjax.inputs.formula import Formula, expressions
-from censjax.inputs.markers import LEAST_SQUARES, Marker
-from censjax.inputs.monotone import Transform
+from censjax.inputs.formula.expressions import Expression, Scope
+from censjax.inputs.formula.markers import LEAST_SQUARES, Marker
+from censjax.inputs.formula.monotone import Transform
+from censjax.inputs.formula.syntax import Formula, expressions
 from censjax.inputs.rows import RowMask
 from censjax.inputs.table import Table
 

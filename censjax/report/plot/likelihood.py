@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from censjax.core.restricted import Restriction
+from censjax.core.solve.restricted import Restriction
 from censjax.errors import ConvergenceError, OptionError
 from censjax.report.fits import Fits, named_fits
 from censjax.report.plot import canvas

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from censjax.errors import OptionError
 from censjax.report.plot import canvas
-from censjax.results.sel import SELResult
+from censjax.results.moments.result import SELResult
 
 
 def overlap(fit: SELResult, *, ax: Axes | None = None) -> Axes:

@@ -1,0 +1,1 @@
+"""Covariances, profile sets and resampling, for any objective."""

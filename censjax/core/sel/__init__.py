@@ -1,0 +1,1 @@
+"""Smoothed empirical likelihood, with its neighbourhoods and the transformed moment."""

@@ -1,0 +1,111 @@
+"""The transformed moment ρ = μ + D (g - μ) / π, and the regressions that estimate π and μ."""
+
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+
+from censjax.core.arrays import Array, namespace
+from censjax.core.sel.neighbours import Neighbourhoods, local_means, with_mass
+from censjax.core.solve.newton import Derivatives, Solution, maximise
+
+
+class Smoother(Protocol):
+    """A regression that is linear in its target: a pytree that maps values (..., n) to fitted values."""
+
+    def __call__(self, values: Array) -> Array: ...
+
+
+class KernelSmoother(NamedTuple):
+    """Nadaraya-Watson, or cell means. `home` (n,) is each row's anchor, as the anchors were given."""
+
+    near: Neighbourhoods
+    home: Array
+
+    def __call__(self, values: Array) -> Array:
+        xp = namespace(values)
+        means = xp.asarray(local_means(self.near, self.near.arrange(values)))
+        return means[..., xp.asarray(self.near.anchor_place)[self.home]]
+
+    def among(self, rows: Array) -> "KernelSmoother":
+        """The same regression, fitted only where `rows` (n,) is 1."""
+        # A nonlinear moment's curvature is pulled back through this regression.
+        near = replace(self.near, reversible=True)
+        return self._replace(near=with_mass(near, near.rows.mass * near.arrange(rows)))
+
+
+class SeriesSmoother(NamedTuple):
+    """Least squares on a basis (k, n) with weights (n,), given the inverse (k, k) of their Gram matrix."""
+
+    basis: Array
+    weights: Array
+    inverse: Array
+
+    @classmethod
+    def of(cls, basis: Array, weights: Array) -> "SeriesSmoother":
+        inverse = namespace(basis, weights).linalg.pinv(_gram(basis, weights), rtol=1e-11, hermitian=True)
+        return cls(basis, weights, inverse)
+
+    def __call__(self, values: Array) -> Array:
+        return (values * self.weights) @ self.basis.T @ self.inverse @ self.basis
+
+    def leverages(self) -> Array:
+        """(n,) the share of each row's own value in its fit."""
+        xp, step = namespace(self.basis), 2**14
+        blocks = (self.basis[:, first : first + step] for first in range(0, len(self.weights), step))
+        return self.weights * xp.concatenate([(self.inverse @ block * block).sum(axis=0) for block in blocks])
+
+
+class Missing(NamedTuple):
+    """What turns g into ρ.
+
+    Attributes:
+        observed: (n,) D, which is 1 where every variable of the moment is seen.
+        probability: (n,) π.
+        regression: fits μ on the observed rows. None means μ = 0: plain inverse-probability weighting.
+    """
+
+    observed: Array
+    probability: Array
+    regression: Smoother | None
+
+    def transform(self, moments: Array) -> Array:
+        """ρ from g, both (..., n). What g holds on the other rows does not matter."""
+        xp = namespace(moments, self.observed, self.probability)
+        seen = self.observed > 0
+        moments = xp.where(seen, moments, 0.0)
+        fitted = 0.0 if self.regression is None else self.regression(moments)
+        return fitted + (moments - fitted) * (seen / xp.where(seen, self.probability, 1.0))
+
+
+def smoothed_missing(observed: Array, for_response: KernelSmoother, for_moment: KernelSmoother) -> Missing:
+    """Estimate π with one kernel or cell regression, and prepare μ with another."""
+    observed = namespace(observed).asarray(observed, dtype=float)
+    return Missing(observed, for_response(observed[None])[0], for_moment.among(observed))
+
+
+def fit_logit(basis: Array, observed: Array, weights: Array, start: Array | None = None) -> tuple[Array, Solution]:
+    """A weighted logit of D (n,) on a basis (k, n). Returns π and the solution."""
+    xp = namespace(basis, observed, weights)
+
+    def objective(coefficients: Array, memory: Array) -> Derivatives:
+        index = coefficients @ basis
+        odds = xp.exp(-xp.abs(index))
+        chance = xp.where(index > 0, 1.0, odds) / (1 + odds)
+        value = weights @ (observed * index - xp.maximum(index, 0.0) - xp.log1p(odds))
+        curvature = _gram(basis, weights * odds / (1 + odds) ** 2)
+        return Derivatives(value, basis @ (weights * (observed - chance)), -curvature)
+
+    start = xp.zeros(len(basis)) if start is None else start
+    solution = maximise(objective, start, tolerance=1e-10 * len(observed), max_steps=60)
+    return 0.5 + 0.5 * xp.tanh(0.5 * (solution.params @ basis)), solution
+
+
+def _gram(basis: Array, weights: Array) -> Array:
+    if namespace(basis, weights) is jnp:
+        return (basis * weights) @ basis.T
+    # Blocks spare NumPy a second copy of the basis.
+    parts = (
+        basis[:, first : first + 4096] * weights[first : first + 4096] ** 0.5 for first in range(0, len(weights), 4096)
+    )
+    return sum(part @ part.T for part in parts)

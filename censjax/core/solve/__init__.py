@@ -1,0 +1,1 @@
+"""Maximisers, and the derivatives of what they find."""

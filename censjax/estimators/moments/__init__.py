@@ -1,0 +1,1 @@
+"""Fits of moment restrictions with missing values."""

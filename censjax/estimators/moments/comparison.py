@@ -1,0 +1,70 @@
+"""The treatments of missing endogenous variables, side by side."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from censjax.errors import OptionError
+from censjax.estimators.least_squares import least_squares, sandwich
+from censjax.estimators.moments.sel import sel
+from censjax.inputs.moments.linear_model import LinearModel
+from censjax.results.comparison import Comparison
+from censjax.results.moments.result import SELResult
+from censjax.results.result import Coefficients, Result
+
+_FOR_MISSING_ROWS = ("response", "auxiliary", "nuisance")
+
+
+def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
+    """Complete-case 2SLS, validation-sample SEL, inverse-probability weighting and efficient SEL."""
+    if "missing" in options or options.get("cov_type", "robust") != "robust":
+        raise OptionError(
+            "compare tries every treatment of missing values, with robust errors. Leave those options out."
+        )
+    validation = sel(formula, data, missing="drop", **{k: v for k, v in options.items() if k not in _FOR_MISSING_ROWS})
+    model = validation._state.model
+    assert isinstance(model, LinearModel)
+    efficient = sel(formula, data, **options)
+
+    fits: dict[str, Result] = {"validation": validation}
+    notes = efficient.notes
+    if len(model.instruments) >= len(model.regressors):
+        fits = {"2sls": _two_stage(model, validation)} | fits
+    else:
+        notes += ("2SLS is left out, since it needs an instrument for each endogenous regressor.",)
+    tests = []
+    if efficient.missing_data:
+        fits |= {"ipw": sel(formula, data, missing="ipw", **options), "efficient": efficient}
+        with suppress(OptionError):
+            tests.append(efficient.response_test())
+            notes += ("2sls and validation use the complete cases, and are biased if that test's hypothesis fails.",)
+    else:
+        notes += ("Nothing is missing, so the three forms of SEL are the same.",)
+    return Comparison(
+        title="Treatments of missing endogenous variables",
+        term=(*model.endogenous, *reversed(model.regressors))[0],
+        baseline="validation",
+        tests=tuple(tests),
+        notes=notes,
+        _fits=fits,
+        _facts={"Outcome": model.outcome, "Rows": f"{validation.nobs:,} complete of {efficient.nobs:,}"},
+    )
+
+
+def _two_stage(model: LinearModel, validation: SELResult) -> Result:
+    survey = validation._state.data.survey
+    fit = least_squares(model.y, model.regressors, survey.weights, model.instruments)
+    return Result(
+        title="Two-stage least squares on the complete cases",
+        outcome=model.outcome,
+        llf=np.nan,
+        converged=True,
+        rows=validation.rows,
+        notes=validation.notes,
+        _coefficients=Coefficients(fit.names, fit.estimates, sandwich(fit.influence, survey)),
+        _survey=survey,
+        _surface=fit.surface,
+        _influence=fit.influence,
+        _linearised=True,
+    )

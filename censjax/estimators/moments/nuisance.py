@@ -1,0 +1,137 @@
+"""Estimates the response probability π and the regression μ: by cells, by a kernel or by a series."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from censjax.core.sel.missing import KernelSmoother, Missing, Smoother, smoothed_missing
+from censjax.core.sel.neighbours import cell_neighbourhoods, neighbourhoods
+from censjax.errors import IdentificationError, check_choice
+from censjax.estimators.moments.series import fit_series
+from censjax.inputs.moments.anchors import at_every_point
+from censjax.inputs.moments.conditioning import Conditioning, bounded, whitened
+from censjax.inputs.moments.data import MomentData
+
+_SMALLEST_CELL = 5
+_ROWS_PER_CELL = 15
+
+
+@dataclass(frozen=True)
+class NuisanceOptions:
+    """The options that say how missing values are treated."""
+
+    missing: str = "efficient"
+    response: str = "observed"
+    nuisance: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, ("efficient", "ipw", "drop"))
+        check_choice("response", self.response, ("observed", "exogenous"))
+        check_choice("nuisance", self.nuisance, ("auto", "kernel", "series"))
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """π and μ, with how they were estimated.
+
+    Attributes:
+        projection: the regression that accounts for π's estimation in inverse-probability weighting.
+    """
+
+    missing: Missing
+    projection: Smoother
+    description: str
+    notes: tuple[str, ...]
+
+
+def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.ndarray) -> Nuisance:
+    """`targets` (t, n) are what μ has to predict, up to terms that are linear in the seen variables."""
+    everything = data.given.joined(data.always_seen)
+    for_response = everything if options.response == "observed" else data.given
+    observed, weights = 1.0 * data.observed, data.survey.weights
+    suspect = ", ".join(for_response.variables)
+
+    # With a continuous variable, the kernel's intervals covered 87% in simulations where the series' covered 93%.
+    suits_kernel = not everything.continuous and _cells_suffice(everything, observed)
+    projection: Smoother
+    if options.nuisance == "kernel" or (options.nuisance == "auto" and suits_kernel):
+        projection, response_width = _kernel(for_response, observed[None], np.ones_like(observed), observed, weights)
+        regression, moment_width = _kernel(everything, targets, observed, observed, weights)
+        missing = smoothed_missing(observed, projection, regression)
+        widths = [f"{width:.2g} sd" if width else "none" for width in (response_width, moment_width)]
+        description = f"Nadaraya-Watson, with bandwidths {' and '.join(widths)}" if moment_width else "cell means"
+    else:
+        series = fit_series(everything.terms, len(for_response.terms), data.observed, targets, weights)
+        missing, projection = Missing(observed, series.probability, series.regression), series.projection
+        description, suspect = (
+            series.description,
+            max(series.slopes, key=lambda name: abs(series.slopes[name]), default=""),
+        )
+
+    notes = _check_overlap(missing, suspect)
+    if not data.always_seen.variables:
+        notes += (
+            "No endogenous or auxiliary variable is always seen, so in large samples the incomplete rows "
+            "bring no gain over the complete cases.",
+        )
+    if options.missing == "ipw":
+        missing = missing._replace(regression=None)
+    return Nuisance(missing, projection, description, notes)
+
+
+def _cells_suffice(variables: Conditioning, observed: np.ndarray) -> bool:
+    complete = np.bincount(variables.cells, observed)
+    factor = 5 ** len(variables.continuous)
+    return len(complete) == 1 or bool(
+        complete.min() >= _SMALLEST_CELL * factor and complete.mean() >= _ROWS_PER_CELL * factor
+    )
+
+
+def _kernel(
+    variables: Conditioning, targets: np.ndarray, fitted_on: np.ndarray, observed: np.ndarray, weights: np.ndarray
+) -> tuple[KernelSmoother, float | None]:
+    """A smoother with the bandwidth that best predicts each of the rows `fitted_on` from the others."""
+    matched = _cells_suffice(variables, observed)
+    cells = variables.cells if matched else np.zeros(variables.rows, dtype=int)
+    smoothed = variables.continuous if matched else variables.terms
+    if not smoothed:
+        return KernelSmoother(cell_neighbourhoods(cells, int(cells.max()) + 1, weights, padded=True), cells), None
+
+    points = whitened(np.array([bounded(column, 1.5) for column in smoothed.values()])).T
+    anchors, home = at_every_point(points, cells, weights)
+    mass = weights * fitted_on
+    targets = (targets - (targets @ mass / mass.sum())[:, None]) * fitted_on
+    targets /= np.maximum(np.linalg.norm(targets, axis=1, keepdims=True), 1e-300)
+
+    def smoother(width: float) -> KernelSmoother:
+        near = neighbourhoods(points, width, weights=weights, cells=cells, anchors=anchors, padded=True)
+        return KernelSmoother(near, home)
+
+    def error(width: float) -> float:
+        fitted = smoother(width).among(fitted_on)
+        own = mass * np.asarray(fitted.near.inverse_totals)[fitted.near.anchor_place[home]]
+        # An isolated row cannot be left out, and must not decide the bandwidth either.
+        return float((((targets - fitted(targets)) / (1 - np.minimum(own, 0.8))) ** 2 @ mass).sum())
+
+    # The range is short of what prediction alone would pick, since bias costs more here than noise.
+    rule = (mass.sum() / (cells.max() + 1)) ** (-1 / (4 + points.shape[1]))
+    width = min(rule * np.array([0.5, 0.7, 1.0, 1.4]), key=error)
+    return smoother(width), width
+
+
+def _check_overlap(missing: Missing, suspect: str) -> tuple[str, ...]:
+    probability = np.asarray(missing.probability)
+    typical = probability.mean()
+    hopeless, rare = np.mean(probability < 1e-3 * typical), np.mean(probability < 0.03 * typical)
+    if hopeless > 0.02:
+        raise IdentificationError(
+            f"Overlap is lost: {hopeless:.0%} of the rows have almost no chance of being complete, given "
+            f"{suspect}. Nothing in the data can stand in for them. If only exogenous variables decide that, "
+            'use missing="drop".'
+        )
+    if rare * len(probability) < 1 or (rare < 0.005 and probability[missing.observed > 0].min() > 0.03 * typical):
+        return ()
+    return (
+        f"Overlap is weak: {rare:.1%} of the rows have under {0.03 * typical:.1%} chance of being complete, given "
+        f"{suspect}. The estimates lean on extrapolation or on a few large weights, which are not trimmed.",
+    )

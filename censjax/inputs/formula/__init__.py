@@ -1,0 +1,1 @@
+"""Parses formulas and evaluates their terms."""

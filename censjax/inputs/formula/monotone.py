@@ -1,0 +1,91 @@
+"""Carries a censored column through the transform that surrounds its marker."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from censjax.errors import DataError, FormulaError
+from censjax.inputs.formula.design import Memory, require_finite
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.markers import Marker
+from censjax.inputs.table import Column
+
+_STAND_IN = "_censored_"
+_GRID = 64
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The function around a marker, on the kept rows. `others` are the further columns that it uses."""
+
+    marker: Marker
+    others: Mapping[str, Column]
+    scope: Scope
+    memory: Memory
+
+    def __call__(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        if self._is_identity:
+            return values
+        outer = self.marker.factor.replacing(self.marker.call, ast.Name(_STAND_IN))
+        columns = {name: column[rows] for name, column in self.others.items()}
+        result = outer.evaluate(columns | {_STAND_IN: values}, self.scope, self.memory)
+        if np.shape(result) != values.shape or np.asarray(result).dtype.kind != "f":
+            raise FormulaError(
+                f"{self.marker.name} must be one numeric column that rises or falls with the censored one."
+            )
+        return np.asarray(result, dtype=float)
+
+    def regressor(self, values: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the regressor as it enters the formula, and each row's side on that scale."""
+        marker, result = self.marker, self(values)
+        if not self._is_identity and (undefined := ~np.isfinite(result) & (side != 0)).any():
+            limit = values[undefined][0]
+            raise DataError(
+                f"{marker.name} is undefined at the limit {limit:g}: a limit of 0 or less has no logarithm, for "
+                f"example. Censor at a limit where it is defined, or model {marker.variable.label} untransformed."
+            )
+        require_finite(result, marker.name)
+        if self._is_identity or not side.any():
+            return result, side
+
+        # The curve is traced for a few rows, over the seen values and on into the hidden ranges.
+        grid, sampled = _grid(values, side), np.linspace(0, len(values) - 1, 16).astype(int)
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(self(np.tile(grid, len(sampled)), np.repeat(sampled, len(grid))).reshape(len(sampled), -1))
+        new_side = np.where(side != 0, self._outward(values, side, np.ptp(values)), 0)
+        if ((steps > 0).any(axis=1) & (steps < 0).any(axis=1)).any() or (np.abs(new_side) != np.abs(side)).any():
+            raise FormulaError(
+                f"{marker.name} does not rise or fall steadily with {marker.variable.label}, so a limit on "
+                f"{marker.variable.label} is no limit on it."
+            )
+        return result, new_side.astype(np.int8)
+
+    def limit(self, limit: np.ndarray, side: int, values: np.ndarray) -> tuple[Any, Any]:
+        """A limit and its side on the formula's scale, each a number or (n,). Side 0 means that a row has none."""
+        if self._is_identity:
+            return limit.copy(), np.where(np.isinf(limit), 0, side)
+        limit = np.broadcast_to(limit, values.shape)
+        with np.errstate(invalid="ignore"):
+            moved, new_side = self(limit), self._outward(limit, side, np.ptp(values))
+        return moved, np.where(np.isnan(limit), side, np.where(np.isfinite(moved), np.nan_to_num(new_side), 0))
+
+    @property
+    def _is_identity(self) -> bool:
+        return self.marker.factor.tree is self.marker.call
+
+    def _outward(self, limits: np.ndarray, side: Any, span: float) -> np.ndarray:
+        # A step towards the seen values stays inside the transform's domain.
+        inward = limits - side * 1e-6 * np.maximum(np.abs(limits), 1e-6 * (span or 1.0))
+        return np.sign(self(limits) - self(inward))
+
+
+def _grid(values: np.ndarray, side: np.ndarray) -> np.ndarray:
+    low, high = values.min(), values.max()
+    reach = np.geomspace(1e-3, 10, _GRID) * (high - low)
+    # A column with only positive values is taken to stay positive below its limit.
+    below = low / np.geomspace(1.01, 100, _GRID) if low > 0 else low - reach
+    beyond = [part for part, direction in ((below, -1), (high + reach, 1)) if (side == direction).any()]
+    return np.unique(np.concatenate([np.linspace(low, high, _GRID), *beyond]))

@@ -1,0 +1,1 @@
+"""Reads conditional-moment models and arranges their rows in neighbourhoods."""

@@ -1,0 +1,225 @@
+"""From a formula to a linear conditional-moment model, in which endogenous variables may be missing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from censjax.core.scaling import regress, whitener
+from censjax.errors import DataError, FormulaError, IdentificationError
+from censjax.inputs.formula.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
+from censjax.inputs.formula.expressions import Expression, Scope
+from censjax.inputs.formula.syntax import INTERCEPT, Formula, Terms, expressions, parse_formula
+from censjax.inputs.moments.conditioning import FEW_VALUES, Conditioning
+from censjax.inputs.moments.data import MomentData, MomentRows
+from censjax.inputs.rank import compress_columns, redundancy_note, redundant, singled_out
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Column, Table, take
+
+# No column can have this name, since backticks quote names.
+_OUTCOME = "`"
+_FEW_INSTRUMENTS = (
+    "There are fewer instruments than endogenous regressors. The coefficients are identified only if those "
+    "regressors' means curve differently with the exogenous variables."
+)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """E[y - regressors'β | X] = 0. A column with missing values holds 0 on every incomplete row.
+
+    Attributes:
+        endogenous: the names of those regressors.
+        instruments: the exogenous regressors and then the excluded instruments.
+        incomplete: the columns that have missing values, the outcome perhaps among them.
+        variables: the raw columns behind the regressors.
+        offset, jacobian, scale: with β = offset + jacobian @ θ, the residual over `scale` is well conditioned in θ.
+    """
+
+    formula: Formula
+    outcome: str
+    y: np.ndarray
+    regressors: Design
+    endogenous: tuple[str, ...]
+    instruments: Design
+    incomplete: tuple[np.ndarray, ...]
+    variables: dict[str, Column]
+    offset: np.ndarray
+    jacobian: np.ndarray
+    scale: float
+
+    def residuals(self, params: np.ndarray) -> np.ndarray:
+        """(n,) over `scale`, at the internal parameters θ."""
+        pairs = zip(self.offset + self.jacobian @ params, self.regressors.values(), strict=True)
+        return (self.y - sum(coefficient * column for coefficient, column in pairs)) / self.scale
+
+    def internal_columns(self) -> np.ndarray:
+        """(1 + p, n) the outcome and regressors whose residual at θ is the model's, over `scale`."""
+        mix = np.block([[1.0, -self.offset], [np.zeros((len(self.offset), 1)), self.jacobian.T]]) / self.scale
+        return mix @ np.stack([self.y, *self.regressors.values()])
+
+
+def read_linear_model(
+    text: str,
+    table: Table,
+    scope: Scope,
+    auxiliary: Sequence[str] | str | None,
+    survey: SurveyOptions,
+    keep_missing: bool,
+) -> tuple[LinearModel, MomentData]:
+    formula = parse_formula(text)
+    if not formula.regressors:
+        raise FormulaError("The formula has no regressor.")
+    exogenous = read_variables(formula.exogenous + formula.instruments, table, scope)
+    by_term = {term: read_variables([term], table, scope) for term in (formula.outcome, *formula.endogenous)}
+    for term, variables in by_term.items():
+        if variables.keys() <= exogenous.keys():
+            role = "the outcome" if term == formula.outcome else "endogenous"
+            raise FormulaError(
+                f"{term} is {role}, so it cannot also appear among the exogenous regressors or instruments. "
+                "Put every term of an endogenous variable inside the brackets."
+            )
+    endogenous = {
+        name: column for columns in by_term.values() for name, column in columns.items() if name not in exogenous
+    }
+    rows = MomentRows(table, exogenous, endogenous, auxiliary, survey, keep_missing)
+    while (read := _read(formula, exogenous | endogenous, rows, table, scope)) is None:
+        pass
+    return read
+
+
+def _read(
+    formula: Formula, raw: Mapping[str, Column], rows: MomentRows, table: Table, scope: Scope
+) -> tuple[LinearModel, MomentData] | None:
+    """The model on the kept rows, or None if it had to drop some and must be read again."""
+    variables, observed, count = rows.mask.select_all(raw), rows.observed, rows.mask.count
+    complete = {name: take(column, observed) for name, column in variables.items()} if rows.incomplete else variables
+
+    def has_gaps(term: object) -> bool:
+        return any(name in rows.incomplete for factor in expressions([term]) for name in factor.columns(table, scope))
+
+    def widened(column: np.ndarray) -> np.ndarray:
+        full = np.zeros(count)
+        full[observed] = column
+        return full
+
+    seen_terms = tuple(term for term in formula.regressors if not has_gaps(term))
+    designs = evaluate_terms(seen_terms, variables, count, scope)
+    if len(seen_terms) < len(formula.regressors):
+        partial = evaluate_terms(formula.regressors, complete, int(observed.sum()), scope)
+        designs |= {t: {name: widened(c) for name, c in d.items()} for t, d in partial.items() if t not in seen_terms}
+    if has_gaps(formula.outcome):
+        outcome, y = evaluate_outcome(formula.outcome, complete, int(observed.sum()), scope)
+        y = widened(y)
+    else:
+        outcome, y = evaluate_outcome(formula.outcome, variables, count, scope)
+
+    def columns_of(terms: Terms) -> Design:
+        return join(designs.get(term, {}) for term in terms)
+
+    controls, endogenous = columns_of(formula.exogenous), columns_of(formula.endogenous)
+    exogenous_terms = tuple(dict.fromkeys((INTERCEPT, *formula.exogenous, *formula.instruments)))
+    instruments = (
+        join(evaluate_terms(exogenous_terms, variables, count, scope).values()) if formula.instruments else controls
+    )
+    terms = {name: column for name, column in instruments.items() if name != "Intercept"}
+    given = Conditioning(count, _conditioning_variables(formula, variables, table, scope), terms)
+    if not rows.has_overlap(given):
+        return None
+    if observed.sum() <= len(controls) + len(endogenous):
+        raise DataError(
+            f"There are too few rows: {observed.sum()} complete, for {len(controls | endogenous)} coefficients."
+        )
+
+    short, one = compress_columns(controls | endogenous | instruments | {_OUTCOME: y}, 1.0 * observed)
+    lost = redundant({name: short[name] for name in controls}, one)
+    if lost and rows.incomplete:
+        everywhere = redundant(*compress_columns(controls, np.ones(count)))
+        for name in (name for name in lost if name not in everywhere):
+            rows.drop_unanswered(singled_out(name, controls, observed), name)
+            return None
+    controls = {name: column for name, column in controls.items() if name not in lost}
+    excluded = _check_identified(outcome, list(controls), list(endogenous), list(instruments), short, one)
+
+    regressors = {name: column for name, column in columns_of(formula.regressors).items() if name not in lost}
+    whiten = whitener(np.array([short[name] for name in regressors]), one @ one)
+    fit, left = regress(short[_OUTCOME], whiten @ np.array([short[name] for name in regressors]))
+    scale = float(np.linalg.norm(left) / np.linalg.norm(one))
+    others = {outcome: y} | endogenous
+    gappy = [outcome] * has_gaps(formula.outcome) + [
+        name for t in formula.endogenous if has_gaps(t) for name in designs[t]
+    ]
+    model = LinearModel(
+        formula=formula,
+        outcome=outcome,
+        y=y,
+        regressors=regressors,
+        endogenous=tuple(endogenous),
+        instruments=controls | {name: instruments[name] for name in excluded},
+        incomplete=tuple(others[name] for name in gappy),
+        variables=variables,
+        offset=whiten.T @ fit,
+        jacobian=scale * whiten.T,
+        scale=scale,
+    )
+    always_seen = {name: column for name, column in others.items() if name not in gappy}
+    notes = (redundancy_note(lost),) if lost else ()
+    return model, rows.read(given, always_seen, notes + (_FEW_INSTRUMENTS,) * (len(excluded) < len(endogenous)))
+
+
+def _check_identified(
+    outcome: str, controls: list[str], endogenous: list[str], instruments: list[str], short: Design, one: np.ndarray
+) -> list[str]:
+    """Refuse a model that the complete rows cannot identify. Returns the instruments that add to the controls."""
+
+    def lost(names: list[str]) -> list[str]:
+        return redundant({name: short[name] for name in names}, one)
+
+    for name in lost(controls + endogenous):
+        raise IdentificationError(
+            f"The coefficient of {name!r} is not identified: among the complete rows it is constant or a "
+            "linear combination of the other regressors."
+        )
+    if lost([*controls, *endogenous, _OUTCOME]):
+        raise DataError(f"The regressors fit {outcome!r} exactly, so the likelihood has no maximum.")
+    listed = [name for name in instruments if name not in controls]
+    useless = lost(controls + listed)
+    excluded = [name for name in listed if name not in useless]
+    if endogenous and not excluded:
+        raise IdentificationError(
+            f"The coefficient of {endogenous[0]!r} is not identified: among the complete rows the instruments "
+            "are constant or linear combinations of the exogenous regressors."
+        )
+    return excluded
+
+
+def _conditioning_variables(
+    formula: Formula, variables: Mapping[str, Column], table: Table, scope: Scope
+) -> dict[str, Column]:
+    """The factors of the exogenous terms, without smooth transforms of variables that are there already.
+
+    A factor stays as it is written, since the user vouches for I(distance < 10) and not for distance.
+    """
+    controls = expressions(formula.exogenous)
+    factors = [
+        (factor, factor.columns(table, scope)) for factor in expressions(formula.exogenous + formula.instruments)
+    ]
+    bare, written = {factor.column for factor, _ in factors}, {factor.code for factor in controls}
+    chosen: dict[str, Column] = {}
+    for factor, names in factors:
+        categorical = [Expression(call.args[0]) for call in factor.calls("C") if call is factor.tree]
+        inner = categorical[0] if categorical else factor
+        values = variables[inner.column] if inner.column else inner.evaluate(variables, scope)
+        # Smoothing would blur a step, or an instrument that is nothing but a shape in the controls.
+        shape = factor.code not in written and {control.column for control in controls}.issuperset(names)
+        step = np.ndim(values) == 1 and not inner.column and len(pd.unique(np.asarray(values))) <= FEW_VALUES
+        if not factor.column and bare.issuperset(names) and not shape and not step:
+            continue
+        if categorical or isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+            chosen[inner.label] = pd.Categorical(values).remove_unused_categories()
+        elif isinstance(values, np.ndarray | pd.Series) and values.ndim == 1 and values.dtype.kind in "fiub":
+            chosen[inner.label] = np.asarray(values, dtype=float)
+        else:
+            chosen |= {name: variables[name] for name in names}
+    return chosen

@@ -1,0 +1,1 @@
+"""The result of a moment fit, and its diagnostics."""

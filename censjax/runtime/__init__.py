@@ -1,0 +1,1 @@
+"""Everything about the machine: threads, devices, hosts and progress."""
