@@ -102,11 +102,11 @@ class Result(Tabulated):
 
     @property
     def tvalues(self) -> pd.Series:
-        return self.params / self.bse
+        return self._series(self.tidy()["statistic"].to_numpy())
 
     @property
     def pvalues(self) -> pd.Series:
-        return self._series(two_sided(self.tvalues.to_numpy(), self.df_inference))
+        return self._series(self.tidy()["p_value"].to_numpy())
 
     @property
     def nobs(self) -> int:
@@ -127,26 +127,27 @@ class Result(Tabulated):
         return pd.DataFrame(self._coefficients.covariance.copy(), index=names, columns=names)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row a coefficient, with its error, test and Wald interval."""
+        """One row a coefficient, with its error, test and interval."""
         return self._coefficients.tidy(alpha, self.df_inference)
 
     def conf_int(
         self,
         alpha: float = 0.05,
-        method: str = "wald",
+        method: str = "auto",
         calibrate: bool = True,
         terms: Sequence[str] | str | None = None,
     ) -> pd.DataFrame:
         """Intervals for all coefficients, or for `terms`. As in statsmodels, the columns are 0 and 1.
 
-        With `method="lr"` each is the hull of `conf_set`.
+        By default they are those of `tidy`. With `method="lr"` each is the hull of `conf_set`.
         """
-        check_choice("method", method, ("wald", "lr"))
+        check_choice("method", method, ("auto", "wald", "lr"))
         names = list(self._coefficients.names if terms is None else [terms] if isinstance(terms, str) else terms)
         if method == "lr":
             sets = [self.conf_set(name, alpha, calibrate) for name in names]
             return pd.DataFrame([(pieces[0][0], pieces[-1][1]) for pieces in sets], index=names, columns=[0, 1])
-        ends = self.tidy(alpha)[["conf_low", "conf_high"]].to_numpy()[[self._place(name) for name in names]]
+        frame = self.tidy(alpha) if method == "auto" else self._coefficients.tidy(alpha, self.df_inference)
+        ends = frame[["conf_low", "conf_high"]].to_numpy()[[self._place(name) for name in names]]
         return pd.DataFrame(ends, index=names, columns=[0, 1])
 
     def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
@@ -255,7 +256,7 @@ class Result(Tabulated):
 
     def summary(self, alpha: float = 0.05) -> text.Summary:
         """The estimates, how they were obtained and an account of every row."""
-        main = self._table(self._coefficients, alpha)
+        main = self._laid_out(self.tidy(alpha), alpha)
         sections = [
             text.facts(self.facts()),
             main,
@@ -266,7 +267,7 @@ class Result(Tabulated):
         return text.assemble(self.title, sections)
 
     def __repr__(self) -> str:
-        return text.assemble(self.title, [self._table(self._coefficients, 0.05), text.notes(self.notes)])
+        return text.assemble(self.title, [self._laid_out(self.tidy(), 0.05), text.notes(self.notes)])
 
     def _repr_html_(self) -> str:
         from censjax.report.notebook import result_html
@@ -287,9 +288,12 @@ class Result(Tabulated):
         return []
 
     def _table(self, coefficients: Coefficients, alpha: float, title: str = "") -> str:
+        return self._laid_out(coefficients.tidy(alpha, self.df_inference), alpha, title)
+
+    def _laid_out(self, tidy: pd.DataFrame, alpha: float, title: str = "") -> str:
         statistic = "z" if self.df_inference is None else "t"
         labels = ["estimate", "std. err.", statistic, "p", f"[{alpha / 2:.3g}", f"{1 - alpha / 2:.4g}]"]
-        return text.table(coefficients.tidy(alpha, self.df_inference).set_axis(labels, axis=1), title)
+        return text.table(tidy.set_axis(labels, axis=1), title)
 
     def _judge(self, ratio: float, slopes: np.ndarray, calibrate: bool) -> tuple[float, float]:
         """The χ² statistic and p-value of a raw likelihood ratio, for restrictions with these slopes (r, k)."""
