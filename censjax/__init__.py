@@ -12,6 +12,7 @@ from censjax.errors import (
     OptionError,
     PrecisionError,
 )
+from censjax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from censjax import core
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
     from censjax.simulate.engine import monte_carlo
     from censjax.simulate.replications import replicate
     from censjax.simulate.runs import MonteCarlo
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CensjaxError",

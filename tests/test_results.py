@@ -8,7 +8,7 @@ from samples import censored_frame
 from scipy import stats
 
 import censjax as cj
-from censjax.results.distributions import as_chi_square
+from censjax.core.inference.distributions import as_chi_square
 from censjax.runtime import progress
 
 FRAME = censored_frame(lower=0).assign(psu=np.arange(1500) % 30)

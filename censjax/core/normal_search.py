@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Layout
 from censjax.core.inference.sandwich import bread, flat_directions
-from censjax.core.scaling import Columns, regress
+from censjax.core.scaling import Columns
+from censjax.core.solve.linear import regress
 from censjax.core.solve.newton import Objective, Solution, Status, maximise_sum
 
 FLAT = 1e-4

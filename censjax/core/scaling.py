@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Layout
+from censjax.core.solve.linear import regress, whitener
 
 
 class Columns(NamedTuple):
@@ -24,22 +25,6 @@ class Columns(NamedTuple):
     y: Array
     x: Array
     designs: dict[str, Array]
-
-
-def regress(target: Array, design: Array) -> tuple[Array, Array]:
-    """Least squares of (m,) on a well-scaled (k, m). Returns the coefficients and the residuals."""
-    xp = namespace(target, design)
-    gram = design @ design.T
-    # The ridge keeps starting values finite when a column is empty on these rows.
-    coefficients = xp.linalg.solve(gram + 1e-15 * xp.trace(gram) * xp.eye(len(gram)), design @ target)
-    return coefficients, target - coefficients @ design
-
-
-def whitener(design: Array, total_weight: Array) -> Array:
-    """The matrix T (k, k) that gives T @ design orthogonal rows with a mean square of one."""
-    xp = namespace(design)
-    factor = xp.linalg.qr(design.T, mode="r") / xp.sqrt(total_weight)
-    return xp.linalg.inv(factor * xp.sign(xp.diagonal(factor))[:, None]).T
 
 
 class Scaling(NamedTuple):

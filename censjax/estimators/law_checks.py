@@ -8,13 +8,13 @@ import numpy as np
 from censjax.core.arrays import to_numpy
 from censjax.core.assembler import Block, Index, Layout, RowFunction, block_scores, block_values
 from censjax.core.departures import Departures
+from censjax.core.inference.distributions import joint_pvalue
 from censjax.core.inference.sandwich import bread
 from censjax.core.likelihood import Group, Likelihood
 from censjax.core.normal_search import FLAT, NEVER_CENSORED
 from censjax.errors import ConvergenceError
 from censjax.estimators.law_fit import LawFit, LikelihoodFit, search
 from censjax.results.contrast import Contrast, zero_mean_test
-from censjax.results.distributions import joint_pvalue
 from censjax.results.result import Test
 
 # Each hypothesis, with the number of moments that `_moments` gives it.

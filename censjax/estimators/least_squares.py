@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from censjax.core.inference.sandwich import meat
-from censjax.core.scaling import whitener
+from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Derivatives, Solution, Status
 from censjax.inputs.formula.design import Design
 from censjax.inputs.rank import compress

@@ -18,7 +18,7 @@ from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 from censjax.results.result import Coefficients, Result
-from censjax.results.surface import Kept, Surface
+from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.progress import fitting
 
 
@@ -63,7 +63,7 @@ def likelihood(
         notes = require_convergence(solution, allow_unconverged)
         scores = model.scores(solution.params)[:, :rows]
 
-    surface = Surface.around(Kept(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
+    surface = Surface.around(HostObjective(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
     influence = surface.jacobian @ surface.bread @ scores
     covariance = (
         meat([(influence, slice(None))], survey.clusters) if cov_type == "robust" else surface.hessian_covariance

@@ -15,7 +15,7 @@ from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.markers import Marker
 from censjax.inputs.formula.monotone import Transform
 from censjax.inputs.formula.syntax import INTERCEPT, Formula, Terms, expressions, parse_formula, parse_right_side
-from censjax.inputs.rows import RowAccount, RowMask
+from censjax.inputs.rows import Censored, RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import MissingCodes, Table
 
@@ -132,7 +132,7 @@ class CensoredReader:
 
     def account(self) -> RowAccount:
         side = self.mask.select(self.reading.side)
-        kinds = {"seen": 0, "censored at the lower limit": -1, "censored at the upper limit": 1}
+        kinds = {"seen": 0, Censored("censored at the lower limit"): -1, Censored("censored at the upper limit"): 1}
         return self.mask.account({kind: np.count_nonzero(side == code) for kind, code in kinds.items()})
 
     def transform(self, memory: Mapping[str, Memory]) -> Transform:

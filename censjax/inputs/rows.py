@@ -11,6 +11,14 @@ from censjax.errors import DataError
 from censjax.inputs.table import Column, is_missing, take
 
 
+class Censored(str):
+    """The words for the fate of rows that hide a value beyond a limit or in a bracket. The type says which fate."""
+
+
+class Missing(str):
+    """The words for the fate of rows that lack a value, whether they are then dropped or modelled."""
+
+
 @dataclass(frozen=True)
 class RowAccount:
     """What became of every row. The counts in `used` and `dropped` add up to `total`."""
@@ -31,6 +39,19 @@ class RowAccount:
     @property
     def total(self) -> int:
         return sum(count for _, count in self._used + self._dropped)
+
+    @property
+    def censored_share(self) -> float:
+        """Among the usable rows, which include the censored ones that complete cases leave out."""
+        used, left_out = (
+            sum(n for fate, n in part if isinstance(fate, Censored)) for part in (self._used, self._dropped)
+        )
+        return (used + left_out) / (sum(self.used.values()) + left_out)
+
+    @property
+    def missing_share(self) -> float:
+        """Among all rows, whether they were then modelled or dropped."""
+        return sum(count for fate, count in self._used + self._dropped if isinstance(fate, Missing)) / self.total
 
 
 class NoRowsError(DataError):
@@ -66,7 +87,7 @@ class RowMask:
 
     def drop_missing(self, columns: Mapping[str, Column]) -> None:
         for name, column in columns.items():
-            self.drop(is_missing(column), f"{name} is missing")
+            self.drop(is_missing(column), Missing(f"{name} is missing"))
 
     @property
     def count(self) -> int:

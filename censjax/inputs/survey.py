@@ -8,7 +8,7 @@ import pandas as pd
 from censjax.core.inference.sandwich import Clusters
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
-from censjax.inputs.rows import RowMask
+from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.table import Table, stripped_text
 
@@ -60,7 +60,7 @@ class SurveyOptions:
             mask.drop(weights == 0, f"{self.weights} is zero")
         for name in (self.cluster, self.strata):
             if name is not None:
-                mask.drop(_codes(table, name) < 0, f"{name} is missing")
+                mask.drop(_codes(table, name) < 0, Missing(f"{name} is missing"))
 
     def raw_weights(self, table: Table, mask: RowMask) -> np.ndarray:
         if self.weights is None:

@@ -8,15 +8,14 @@ import pandas as pd
 
 from censjax.errors import check_choice
 from censjax.report.escape import for_latex, for_statsmodels_latex
-from censjax.report.fits import Fits, named_fits
-from censjax.results.result import Result
-from censjax.results.table_protocols import Tabulated
+from censjax.report.fits import Fit, Fits, named_fits
+from censjax.report.protocols import Tabulated
 
 
 class _Column(Tabulated):
     """It has no `params`, which would make maketables take it for a statsmodels fit and ignore its protocol."""
 
-    def __init__(self, fit: Result, escape: Callable[[str], str]) -> None:
+    def __init__(self, fit: Fit, escape: Callable[[str], str]) -> None:
         self._fit, self._escape = fit, escape
         self.outcome, self.llf, self.converged = escape(fit.outcome), fit.llf, fit.converged
 

@@ -7,19 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from censjax import __version__
+from censjax.report import text
 from censjax.report.escape import for_latex, for_spreadsheet
-from censjax.report.fits import named_fits
+from censjax.report.fits import Fit, Fits, is_comparison, named_fits
 from censjax.report.tables import latex_tabular, table
-from censjax.results import summary as text
-from censjax.results.comparison import Comparison
-from censjax.results.result import Result
+from censjax.version import __version__
 
 # A frame with more columns is turned on its side, to fit a page.
 _WIDEST = 8
 
 
-def render(outcome: Result | Comparison | pd.DataFrame, style: str) -> str:
+def render(outcome: Fits | pd.DataFrame, style: str) -> str:
     """`style` is "text", "json", "csv" or "latex"."""
     if isinstance(outcome, pd.DataFrame):
         return _frame(outcome, style)
@@ -28,12 +26,12 @@ def render(outcome: Result | Comparison | pd.DataFrame, style: str) -> str:
     if style == "latex":
         return table(outcome).to_latex()
     if style == "json":
-        return _json({"censjax": __version__} | (_fit(outcome) if isinstance(outcome, Result) else _all(outcome)))
+        return _json({"censjax": __version__} | (_all(outcome) if is_comparison(outcome) else _fit(outcome)))
     rows = {
         name: fit.tidy().assign(nobs=fit.nobs, converged=fit.converged) for name, fit in named_fits(outcome).items()
     }
     stacked = pd.concat(rows, names=["estimator"])
-    return _frame(stacked.droplevel(0) if isinstance(outcome, Result) else stacked, "csv")
+    return _frame(stacked if is_comparison(outcome) else stacked.droplevel(0), "csv")
 
 
 def _frame(frame: pd.DataFrame, style: str) -> str:
@@ -52,7 +50,7 @@ def _frame(frame: pd.DataFrame, style: str) -> str:
     return latex_tabular([rows[:1], rows[1:]], labels=cells.index.nlevels)
 
 
-def _fit(fit: Result) -> dict[str, Any]:
+def _fit(fit: Fit) -> dict[str, Any]:
     equations = getattr(fit, "equations", {})
     return {
         "title": fit.title,
@@ -70,7 +68,7 @@ def _fit(fit: Result) -> dict[str, Any]:
     }
 
 
-def _all(comparison: Comparison) -> dict[str, Any]:
+def _all(comparison: Fits) -> dict[str, Any]:
     return {
         "title": comparison.title,
         "term": comparison.term,

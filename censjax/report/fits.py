@@ -4,20 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from censjax.errors import OptionError
-from censjax.results.comparison import Comparison
-from censjax.results.result import Result
+from censjax.report.protocols import Tabulated
 
-Fits: TypeAlias = Result | Comparison | Mapping[Any, Result] | Sequence[Result]
+Fit: TypeAlias = Any
+"""A result. This layer lies below the results, and knows them only by the frames and arrays that they hand out."""
+
+Fits: TypeAlias = Any
+"""A fit, a list or dict of fits, or a comparison."""
 
 
-def named_fits(fits: Fits) -> dict[str, Result]:
+def is_comparison(fits: Fits) -> bool:
+    return hasattr(fits, "baseline") and hasattr(fits, "fits")
+
+
+def named_fits(fits: Fits) -> dict[str, Fit]:
     """The fits by name. Those that have none are numbered."""
-    if isinstance(fits, Comparison):
+    if is_comparison(fits):
         return fits.fits
     if isinstance(fits, Mapping):
         named = {str(name): fit for name, fit in fits.items()}
     else:
         named = {f"({place})": fit for place, fit in enumerate(fits if isinstance(fits, Sequence) else [fits], 1)}
-    if not named or not all(isinstance(fit, Result) for fit in named.values()):
+    if not named or not all(isinstance(fit, Tabulated) for fit in named.values()):
         raise OptionError("Expected a fit, a list or dict of fits, or the result of compare.")
     return named

@@ -3,19 +3,18 @@
 from collections.abc import Iterable
 from html import escape
 
+from censjax.report import text
+from censjax.report.fits import Fit, Fits
 from censjax.report.tables import table
-from censjax.results import summary as text
-from censjax.results.comparison import Comparison
-from censjax.results.result import Result
 
 
-def result_html(fit: Result) -> str:
+def result_html(fit: Fit) -> str:
     facts = "; ".join(f"{label}: {value}" for label, value in ({"Outcome": fit.outcome} | fit.table_facts()).items())
     estimates = fit.tidy().rename_axis(None).to_html(float_format=text.number, formatters={"p_value": "{:.3f}".format})
     return _page(fit.title, estimates, [facts, *fit.notes])
 
 
-def comparison_html(comparison: Comparison) -> str:
+def comparison_html(comparison: Fits) -> str:
     return _page(comparison.title, table(comparison).to_html(), [*map(str, comparison.tests), *comparison.notes])
 
 

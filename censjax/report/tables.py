@@ -8,7 +8,7 @@ import pandas as pd
 from censjax.errors import check_choice
 from censjax.report.escape import for_latex
 from censjax.report.fits import Fits, named_fits
-from censjax.results.comparison import over_errors
+from censjax.report.text import over_errors
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pandas as pd
 
 from censjax.errors import OptionError
-from censjax.results import summary as text
+from censjax.report import text
 from censjax.results.contrast import Contrast
 from censjax.results.fitted_law import FittedLaw
 from censjax.results.information import semiparametric_information

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from censjax.errors import check_choice
-from censjax.results import summary as text
+from censjax.report import text
+from censjax.report.notebook import comparison_html
 from censjax.results.result import Result, Test
 
 if TYPE_CHECKING:
@@ -76,8 +77,6 @@ class Comparison:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from censjax.report.notebook import comparison_html
-
         return comparison_html(self)
 
     def _sections(self) -> list[str]:
@@ -90,16 +89,9 @@ class Comparison:
 
     def _panels(self) -> list[str]:
         """All coefficients with their errors beneath them, cut to the width of a page."""
-        cells = over_errors(self.params, self.bse)
+        cells = text.over_errors(self.params, self.bse)
         firsts = range(0, len(self._fits), _FITS_PER_PANEL)
         return [text.table(cells.iloc[:, first : first + _FITS_PER_PANEL]) for first in firsts]
-
-
-def over_errors(estimates: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
-    """Cells of text: each row of estimates, and then its errors in brackets. A term that a fit lacks is blank."""
-    above = estimates.map(text.number).mask(estimates.isna(), "")
-    below = errors.map(lambda error: f"({text.number(error)})").mask(estimates.isna(), "")
-    return pd.DataFrame([line for term in above.index for line in (above.loc[term], below.loc[term].rename(""))])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

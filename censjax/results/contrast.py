@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from censjax.core.inference.distributions import joint_pvalue
 from censjax.core.solve.newton import equilibrate
 from censjax.errors import OptionError
-from censjax.results.distributions import joint_pvalue
 from censjax.results.result import Coefficients, Test
 
 

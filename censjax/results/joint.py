@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import OptionError, check_choice
-from censjax.results import summary as text
+from censjax.report import text
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.result import Coefficients, Result, Test
 

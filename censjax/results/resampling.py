@@ -16,7 +16,7 @@ from censjax.core.solve.newton import Solution, maximise
 from censjax.core.stacked import StackedLikelihood
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey
-from censjax.results.surface import Kept, Surface
+from censjax.results.surface import HostObjective, Surface
 
 if TYPE_CHECKING:
     from censjax.results.result import Coefficients
@@ -46,8 +46,8 @@ def bootstrap_draws(
             moves = np.asarray(_linearised(influence, key, survey.clusters, reps=reps))
         else:
             objective = surface.objective
-            assert isinstance(objective, Kept | Likelihood)
-            traced = objective.on_device if isinstance(objective, Kept) else StackedLikelihood.of(objective)
+            assert isinstance(objective, HostObjective | Likelihood)
+            traced = objective.on_device if isinstance(objective, HostObjective) else StackedLikelihood.of(objective)
             refits = _refitted(traced, surface.best, key, survey.clusters, rows=rows, reps=reps, radius=surface.radius)
             moves = (np.asarray(refits) - surface.best.params) @ surface.jacobian.T
     if survey.cov_type == "robust":

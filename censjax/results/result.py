@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from censjax.core.inference.distributions import as_chi_square, critical_value, joint_pvalue, two_sided
 from censjax.core.solve.newton import equilibrate
 from censjax.core.solve.restricted import Restriction
-from censjax.errors import OptionError, check_choice
+from censjax.errors import ConvergenceError, OptionError, check_choice
 from censjax.inputs.rows import RowAccount
 from censjax.inputs.survey import Survey
-from censjax.results import summary as text
-from censjax.results.distributions import as_chi_square, critical_value, joint_pvalue, two_sided
+from censjax.report import text
+from censjax.report.notebook import result_html
+from censjax.report.protocols import Tabulated
 from censjax.results.hypotheses import Hypothesis, read_hypothesis
 from censjax.results.resampling import bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
-from censjax.results.table_protocols import Tabulated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -229,18 +230,11 @@ class Result(Tabulated):
         return plot.surface(self, first, second, **options)
 
     def table_facts(self) -> dict[str, str]:
-        """The lines that a table of fits shows beneath the coefficients.
-
-        The censored share is of the usable rows, which complete cases leave out too. The missing
-        share is of all rows, whether they were then modelled or dropped.
-        """
-        kinds = {**self.rows.used, **self.rows.dropped}
-        censored = {kind: count for kind, count in kinds.items() if kind.startswith("censored at")}
-        missing = sum(count for kind, count in kinds.items() if kind.endswith((" is missing", ", modelled")))
+        """The lines that a table of fits shows beneath the coefficients."""
         facts = {
             "Observations": f"{self.nobs:,}",
-            "Share censored": f"{sum(censored.values()) / sum((censored | dict(self.rows.used)).values()):.3f}",
-            "Share missing": f"{missing / self.rows.total:.3f}",
+            "Share censored": f"{self.rows.censored_share:.3f}",
+            "Share missing": f"{self.rows.missing_share:.3f}",
             "Standard errors": self._kind_of_errors(),
         }
         return facts if self.converged else facts | {"Converged": "NO"}
@@ -270,8 +264,6 @@ class Result(Tabulated):
         return text.assemble(self.title, [self._laid_out(self.tidy(), 0.05), text.notes(self.notes)])
 
     def _repr_html_(self) -> str:
-        from censjax.report.notebook import result_html
-
         return result_html(self)
 
     def _kind_of_errors(self) -> str:
@@ -302,6 +294,16 @@ class Result(Tabulated):
             reported = slopes @ self._coefficients.covariance @ slopes.T / np.outer(scale, scale)
             ratio = as_chi_square(ratio, np.linalg.eigvals(np.linalg.solve(implied, reported)).real)
         return ratio, joint_pvalue(ratio, len(slopes), self.df_inference if calibrate else None)
+
+    def _ratio_at(self, terms: list[str], values: list[float], calibrate: bool) -> float:
+        """The likelihood-ratio statistic with some coefficients fixed, or NaN if it has no finite value."""
+        size = len(self._coefficients.names)
+        slopes, flat = np.eye(size)[[self._place(term) for term in terms]], np.zeros((len(terms), size, size))
+        try:
+            ratio = self._surface.ratio(lambda coefficients: Restriction(slopes @ coefficients - values, slopes, flat))
+        except ConvergenceError:
+            return np.nan
+        return self._judge(ratio, slopes, calibrate)[0] if np.isfinite(ratio) else np.nan
 
     def _row_influence(self) -> np.ndarray:
         if self._influence is not None:

@@ -18,7 +18,7 @@ Pieces = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True)
-class Kept:
+class HostObjective:
     """An objective that is a pytree, held in NumPy arrays so that pickling cannot cost them their 64 bits."""
 
     objective: Any

@@ -3,23 +3,32 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Event, Thread
 
 import jax
 from tqdm import tqdm
-
-from censjax.core.solve.newton import ON_STEP
 
 _QUIET_SECONDS = 5
 
 
 @contextmanager
 def fitting() -> Iterator[None]:
-    """Work in 64 bits and, at a terminal or in a notebook, count the solver's steps once a fit grows long."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    layout = "Fitting: {n} steps in {elapsed}"
-    with jax.enable_x64(True), tqdm(bar_format=layout, delay=_QUIET_SECONDS, leave=False, disable=not watched) as bar:
-        token = ON_STEP.set(bar.update)
-        try:
+    """Work in 64 bits and, at a terminal or in a notebook, show the time that a long fit has taken."""
+    watched, done = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()), Event()
+
+    def tick() -> None:
+        with tqdm(bar_format="Fitting: {elapsed}", delay=_QUIET_SECONDS, leave=False) as bar:
+            while not done.wait(0.5):
+                bar.update()
+
+    # A thread of its own keeps the clock going while JAX compiles.
+    clock = Thread(target=tick, daemon=True)
+    if watched:
+        clock.start()
+    try:
+        with jax.enable_x64(True):
             yield
-        finally:
-            ON_STEP.reset(token)
+    finally:
+        done.set()
+        if watched:
+            clock.join()

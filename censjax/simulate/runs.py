@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.arrays import Array
+from censjax.core.inference.distributions import critical_value
 from censjax.core.solve.newton import Status
 from censjax.errors import check_choice
-from censjax.results import summary as text
-from censjax.results.distributions import critical_value
+from censjax.report import text
 from censjax.simulate.program import Records
 
 _RESAMPLES = 100

@@ -19,8 +19,8 @@ from censjax.core.joint.scaling import Bounds, Standardised, outcome_map, scale
 from censjax.core.likelihood import block_rows
 from censjax.core.masked import ByKind, traced_derivatives
 from censjax.core.normal_search import FLAT, climb
-from censjax.core.scaling import whitener
 from censjax.core.solve.implicit import follow
+from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Derivatives
 from censjax.core.solve.solvers import Solver, approach
 from censjax.errors import DataError, OptionError, check_choice

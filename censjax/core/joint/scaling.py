@@ -9,7 +9,7 @@ import numpy as np
 from censjax.core.arrays import Array, namespace
 from censjax.core.assembler import Block, Layout
 from censjax.core.joint.model import FAR, JointModel
-from censjax.core.scaling import regress, whitener
+from censjax.core.solve.linear import regress, whitener
 
 
 class Bounds(NamedTuple):

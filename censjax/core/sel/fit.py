@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from censjax.core.arrays import Array, require_x64
 from censjax.core.inference.intervals import Profiles, ProfileSets, profile_sets
 from censjax.core.inference.sandwich import Clusters, meat
-from censjax.core.scaling import whitener
 from censjax.core.sel.missing import Missing
 from censjax.core.sel.multipliers import inner_problem, inside_hull, moment_scale, solve_each, solve_multipliers
 from censjax.core.sel.neighbours import Neighbourhoods
 from censjax.core.sel.problem import LinearMoments, RowMoments, SELProblem
 from censjax.core.solve.implicit import follow
+from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Solution
 from censjax.core.solve.solvers import Solver
 from censjax.core.user_functions import flatten, on_flat_parameters

@@ -1,16 +1,12 @@
 """Newton's method with a backtracking line search, for every estimator."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from censjax.core.arrays import Array, choose, loop, namespace
-
-ON_STEP: ContextVar[Callable[[], object]] = ContextVar("on_step", default=lambda: None)
-"""Called after each evaluation by the Python driver, so that a caller can show progress."""
 
 
 class Status(IntEnum):
@@ -112,8 +108,6 @@ def maximise(
         best = state.best
         trial = best.params + state.length * state.direction
         found = objective(trial, best.derivatives.memory)
-        if xp is np:
-            ON_STEP.get()()
         finite = xp.isfinite(found.value + found.gradient.sum() + found.hessian.sum())
         required = 1e-4 * state.length * (best.derivatives.gradient @ state.direction)
         rounding = 1e-12 * xp.abs(found.value) + xp.minimum(1e3 * tolerance, 1e-3)

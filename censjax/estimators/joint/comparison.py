@@ -12,7 +12,7 @@ from censjax.estimators.joint.evidence import JointEvidence
 from censjax.estimators.joint.labelled import censoring_counts, joint_result
 from censjax.inputs.joint.data import JointReader
 from censjax.inputs.joint.sample import prepare_joint
-from censjax.inputs.rows import RowAccount
+from censjax.inputs.rows import Censored, RowAccount
 from censjax.results.comparison import CensoredComparison
 from censjax.results.joint import JointResult
 
@@ -61,7 +61,7 @@ def compare_joint(reader: JointReader, mixture: bool, facts: Callable[..., dict[
 def _complete_case(evidence: JointEvidence) -> JointResult:
     """The free fit, with the rows that it leaves out counted as dropped."""
     result, complete = joint_result(evidence, "free"), evidence.sample.data.complete
-    left_out = ("censored at a limit of a regressor, or missing there", int((~complete).sum()))
+    left_out = (Censored("censored at a limit of a regressor, or missing there"), int((~complete).sum()))
     return replace(result, rows=RowAccount((("seen", int(complete.sum())),), (*result.rows.dropped.items(), left_out)))
 
 

@@ -25,7 +25,7 @@ from censjax.inputs.table import MissingCodes, Table
 from censjax.results.moments.result import SELResult
 from censjax.results.moments.state import SELState
 from censjax.results.result import Coefficients
-from censjax.results.surface import Kept, Surface
+from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.progress import fitting
 
 
@@ -106,7 +106,7 @@ def _label(
 
     # Later tests run on one device, so that they need no other host.
     problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, devices=None)))
-    surface = Surface.around(Kept(problem), solution, solved.offset, solved.jacobian)
+    surface = Surface.around(HostObjective(problem), solution, solved.offset, solved.jacobian)
     influence = solved.jacobian @ surface.bread @ scores
     covariance = meat([(influence, slice(None))], data.survey.clusters)
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names

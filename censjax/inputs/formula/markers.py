@@ -10,7 +10,7 @@ import pandas as pd
 
 from censjax.errors import DataError, FormulaError, OptionError
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.rows import RowMask
+from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.table import Column, Table, parse_numbers, stripped_text
 
 LEAST_SQUARES = ", so this is ordinary least squares"
@@ -111,14 +111,14 @@ class Marker:
         written = np.zeros(table.rows, dtype=bool) if written_side is None else written_side != 0
         absent = np.isnan(values) & (side == 0) & ~written
         if not keep_missing:
-            mask.drop(absent, f"{label} is missing")
-        mask.drop(np.isnan(values) & written, f"the limit of {label} is missing")
+            mask.drop(absent, Missing(f"{label} is missing"))
+        mask.drop(np.isnan(values) & written, Missing(f"the limit of {label} is missing"))
         observed = values
         for direction, limit in limits.items():
             at_limit = (side == direction) & ~written
             # With a flag, a row that is seen needs no limit.
             needed = at_limit if flag is not None else ~written & ~absent
-            mask.drop(np.isnan(limit) & needed, f"the limit of {label} is missing")
+            mask.drop(np.isnan(limit) & needed, Missing(f"the limit of {label} is missing"))
             values = np.where(at_limit, limit, values)
         if written_side is not None:
             side = np.where(written, written_side, side)
@@ -172,7 +172,7 @@ class Marker:
         invalid = ~np.isin(flag, (0, 1)) & ~np.isnan(flag)
         if invalid.any():
             raise DataError(f"The flag {label!r} must be 0, 1, True or False, but holds {flag[invalid][0]:g}.")
-        mask.drop(np.isnan(flag) & ~np.isnan(values), f"{label} is missing")
+        mask.drop(np.isnan(flag) & ~np.isnan(values), Missing(f"{label} is missing"))
         if len(limits) < 2:
             return np.where(flag == 1, next(iter(limits), 0), 0).astype(np.int8)
         if (blank := mask.keep & (flag == 1) & np.isnan(values)).any():

@@ -16,7 +16,7 @@ from censjax.inputs.formula.markers import Marker
 from censjax.inputs.formula.syntax import INTERCEPT, expressions, parse_formula, parse_right_side
 from censjax.inputs.joint.curves import Curve, CurveReader, multiply
 from censjax.inputs.joint.variables import Variable, find_marker, on_common_scale
-from censjax.inputs.rows import RowAccount, RowMask
+from censjax.inputs.rows import Censored, Missing, RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import Table
 
@@ -262,5 +262,7 @@ def _kinds(y: Bounds, x: Bounds) -> dict[str, int]:
             f"{too_many.sum():,} rows hide more than {MOST_HIDDEN} regressors at once, which is not supported."
         )
     counts = np.bincount((hidden + y.hidden)[~missing], minlength=1).tolist()
-    kinds = {f"censored at limits in {k} variable{'s' * (k > 1)}" if k else "seen": n for k, n in enumerate(counts)}
-    return kinds | {"a regressor is missing, modelled": int(missing.sum())}
+    kinds = {
+        Censored(f"censored at limits in {k} variable{'s' * (k > 1)}") if k else "seen": n for k, n in enumerate(counts)
+    }
+    return kinds | {Missing("a regressor is missing, modelled"): int(missing.sum())}

@@ -13,7 +13,7 @@ from censjax.core.joint.integrals import legendre
 from censjax.core.joint.model import JointModel, JointRow, Powers
 from censjax.core.joint.scaling import Bounds, JointScaling, scale
 from censjax.core.likelihood import Group, Likelihood, Rows, block_rows
-from censjax.core.scaling import whitener
+from censjax.core.solve.linear import whitener
 from censjax.errors import DataError, IdentificationError
 from censjax.inputs.censored_sample import deal
 from censjax.inputs.formula.design import Design

@@ -12,7 +12,7 @@ from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.markers import LEAST_SQUARES, Marker
 from censjax.inputs.formula.monotone import Transform
 from censjax.inputs.formula.syntax import Formula, expressions
-from censjax.inputs.rows import RowMask
+from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.table import Table
 
 BASES = ("poly", "bs", "cr", "cs", "cc")
@@ -106,7 +106,7 @@ class Variable:
             raise DataError(f"In {crossed.sum():,} rows of {label} the lower end is above the upper, or no value fits.")
         ends = _with_vacuous_ends_open(marker, ends, table, scope, mask)
         if not keep_missing:
-            mask.drop(np.isinf(ends.low) & np.isinf(ends.high), f"{label} is missing")
+            mask.drop(np.isinf(ends.low) & np.isinf(ends.high), Missing(f"{label} is missing"))
         return cls(marker, ends)
 
     def bounds(self, table: Table, scope: Scope, mask: RowMask) -> Bounds:

@@ -10,7 +10,7 @@ from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
 from censjax.inputs.moments.conditioning import Conditioning
-from censjax.inputs.rows import RowAccount, RowMask
+from censjax.inputs.rows import Missing, RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import Column, Table, is_missing
 
@@ -102,7 +102,7 @@ class MomentRows:
             )
         survey = self._survey.read(self._table, self.mask)
         missing = f"missing {' or '.join(incomplete)}, modelled"
-        rows = self.mask.account({"complete": observed.sum(), missing: (~observed).sum()})
+        rows = self.mask.account({"complete": observed.sum(), Missing(missing): (~observed).sum()})
         return MomentData(given, others, incomplete, observed, survey, rows, self.notes + notes + survey.notes)
 
 

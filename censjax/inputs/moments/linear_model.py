@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from censjax.core.scaling import regress, whitener
+from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
 from censjax.inputs.formula.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
 from censjax.inputs.formula.expressions import Expression, Scope

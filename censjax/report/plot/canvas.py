@@ -9,7 +9,6 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from censjax.errors import ConvergenceError, OptionError
-from censjax.results.result import Result
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, RED, GREEN, ORANGE, PINK, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -44,9 +43,9 @@ def bin_edges(values: np.ndarray) -> np.ndarray:
     return np.histogram_bin_edges(values, int(np.clip(2 * len(values) ** (1 / 3), 10, 60)))
 
 
-def require_estimates(fit: Any, kind: type[Result] = Result, origin: str = "a fit") -> None:
-    """A plot has no room for a warning, so it refuses a fit that did not converge."""
-    if not isinstance(fit, kind):
+def require_estimates(fit: Any, member: str = "tidy", origin: str = "a fit") -> None:
+    """A plot has no room for a warning, so it refuses a fit that did not converge, or lacks `member`."""
+    if not hasattr(type(fit), member):
         raise OptionError(f"This plot needs the result of {origin}, not {type(fit).__name__}.")
     if not fit.converged:
         raise ConvergenceError("The fit did not converge, so there are no estimates to plot.")

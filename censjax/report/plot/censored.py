@@ -84,7 +84,7 @@ def fitted_law(fit: MLEResult, *, ax: Axes | None = None) -> Axes:
 
 def _fitted_rows(fit: MLEResult) -> CensoredData:
     canvas.require_estimates(
-        fit, MLEResult, "mle with one exogenous censored regressor and an uncensored, continuous outcome"
+        fit, "plot_law", "mle with one exogenous censored regressor and an uncensored, continuous outcome"
     )
     data = fit._law.sample.data
     if len(data.y) != fit.nobs:

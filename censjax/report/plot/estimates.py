@@ -10,12 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 from scipy import stats
 
+from censjax.core.inference.distributions import critical_value
 from censjax.errors import DataError, OptionError, check_choice
-from censjax.report.fits import Fits, named_fits
+from censjax.report.fits import Fit, Fits, is_comparison, named_fits
 from censjax.report.plot import canvas
-from censjax.results.comparison import Comparison
-from censjax.results.distributions import critical_value
-from censjax.results.result import Result
 
 _MOVED = {"lower": "lower limit", "upper": "upper limit", "independent": "chance of independent censoring"}
 _LAWS = {
@@ -27,10 +25,10 @@ _LAWS = {
 
 def estimators(fits: Fits, term: str | None = None, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
     """Each fit's estimate and Wald interval for one coefficient. A comparison's baseline is marked by a line."""
-    term = term or (fits.term if isinstance(fits, Comparison) else None)
+    term = term or (fits.term if is_comparison(fits) else None)
     found = _intervals(named_fits(fits), term, alpha)
     ax = canvas.axes(ax, f"coefficient of {term}, with {_percent(alpha)} interval", "")
-    if isinstance(fits, Comparison):
+    if is_comparison(fits):
         ax.axvline(found["estimate"][fits.baseline], color=canvas.GREY, linestyle=":", linewidth=1)
     places = np.arange(len(found))
     ax.hlines(places, found["conf_low"], found["conf_high"], color=canvas.BLUE)
@@ -41,7 +39,7 @@ def estimators(fits: Fits, term: str | None = None, *, alpha: float = 0.05, ax: 
 
 
 def sensitivity(
-    results: pd.DataFrame | Mapping[float, Result],
+    results: pd.DataFrame | Mapping[float, Fit],
     term: str | None = None,
     *,
     setting: str = "bandwidth",
@@ -113,7 +111,7 @@ def densities(
     return canvas.legend(ax)
 
 
-def _intervals(fits: Mapping[Any, Result], term: str | None, alpha: float) -> pd.DataFrame:
+def _intervals(fits: Mapping[Any, Fit], term: str | None, alpha: float) -> pd.DataFrame:
     for fit in fits.values():
         canvas.require_estimates(fit)
         check_choice("term", term, tuple(fit.params.index))

@@ -6,12 +6,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from censjax.core.solve.restricted import Restriction
-from censjax.errors import ConvergenceError, OptionError
-from censjax.report.fits import Fits, named_fits
+from censjax.core.inference.distributions import critical_value
+from censjax.errors import OptionError
+from censjax.report.fits import Fit, Fits, named_fits
 from censjax.report.plot import canvas
-from censjax.results.distributions import critical_value
-from censjax.results.result import Result
 
 
 def profile(
@@ -38,7 +36,7 @@ def profile(
     ax = canvas.axes(ax, f"coefficient of {term}", "test statistic")
     for (name, fit), colour in zip(labelled.items(), canvas.colours(), strict=False):
         grid = np.unique(np.r_[grids[name], everywhere] if values is None else values)
-        statistics = [_statistic(fit, [term], [value], calibrate) for value in grid]
+        statistics = [fit._ratio_at([term], [value], calibrate) for value in grid]
         ax.plot(grid, statistics, color=colour, linewidth=2, label=f"{name}likelihood ratio")
         fine = np.linspace(grid[0], grid[-1], 400)
         ax.plot(fine, ((fine - fit.params[term]) / fit.bse[term]) ** 2, "--", color=colour, label=f"{name}Wald")
@@ -75,9 +73,7 @@ def regions(
     return canvas.legend(ax)
 
 
-def surface(
-    fit: Result, first: str, second: str, *, span: float = 3.0, points: int = 15, ax: Axes | None = None
-) -> Axes:
+def surface(fit: Fit, first: str, second: str, *, span: float = 3.0, points: int = 15, ax: Axes | None = None) -> Axes:
     """Contours of the objective in two coefficients, less its maximum. Any other parameters are maximised out.
 
     Args:
@@ -88,7 +84,7 @@ def surface(
     if first == second or points not in range(3, 201) or not 0 < span < np.inf:
         raise OptionError("A surface needs two different coefficients, 3 to 200 points and a positive span.")
     across, up = (_around(fit, term, span, points) for term in (first, second))
-    heights = [[-_statistic(fit, [first, second], [a, b], calibrate=False) / 2 for a in across] for b in up]
+    heights = [[-fit._ratio_at([first, second], [a, b], calibrate=False) / 2 for a in across] for b in up]
     ax = canvas.axes(ax, f"coefficient of {first}", f"coefficient of {second}")
     # Levels that are evenly spaced in the root of the loss show both the peak and the slopes.
     levels = np.unique([float(f"{level:.2g}") for level in np.nanmin(heights) * np.linspace(0, 1, 11) ** 2]) + 0.0
@@ -99,7 +95,7 @@ def surface(
     return canvas.legend(ax)
 
 
-def _labelled(fits: Fits) -> dict[str, Result]:
+def _labelled(fits: Fits) -> dict[str, Fit]:
     """The fits, by the words that start their entries in a legend."""
     named = named_fits(fits)
     for fit in named.values():
@@ -107,17 +103,6 @@ def _labelled(fits: Fits) -> dict[str, Result]:
     return {f"{canvas.plain(name)}: " if len(named) > 1 else "": fit for name, fit in named.items()}
 
 
-def _around(fit: Result, term: str, errors: float, points: int) -> np.ndarray:
+def _around(fit: Fit, term: str, errors: float, points: int) -> np.ndarray:
     place = fit._place(term)
     return fit.params.iloc[place] + errors * fit.bse.iloc[place] * np.linspace(-1, 1, points)
-
-
-def _statistic(fit: Result, terms: list[str], values: list[float], calibrate: bool) -> float:
-    """The likelihood-ratio statistic with some coefficients fixed, or NaN if it has no finite value."""
-    size = len(fit.params)
-    slopes, flat = np.eye(size)[[fit._place(term) for term in terms]], np.zeros((len(terms), size, size))
-    try:
-        ratio = fit._surface.ratio(lambda coefficients: Restriction(slopes @ coefficients - values, slopes, flat))
-    except ConvergenceError:
-        return np.nan
-    return fit._judge(ratio, slopes, calibrate)[0] if np.isfinite(ratio) else np.nan

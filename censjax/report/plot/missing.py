@@ -4,16 +4,16 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from censjax.errors import OptionError
+from censjax.report.fits import Fit
 from censjax.report.plot import canvas
-from censjax.results.moments.result import SELResult
 
 
-def overlap(fit: SELResult, *, ax: Axes | None = None) -> Axes:
+def overlap(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The estimated chance of a complete row, among complete and incomplete rows.
 
     Incomplete rows near 0, with no complete rows beside them, rest on extrapolation.
     """
-    canvas.require_estimates(fit, SELResult, "sel")
+    canvas.require_estimates(fit, "plot_overlap", "sel")
     if not fit.missing_data:
         raise OptionError("This fit models no missing values, so it has no response probability to plot.")
     chance, complete = np.clip(fit.response_probability, 0, 1), fit._state.data.observed

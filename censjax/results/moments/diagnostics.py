@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.arrays import to_numpy
+from censjax.core.inference.distributions import as_chi_square, joint_pvalue
 from censjax.core.inference.sandwich import meat
 from censjax.core.sel.derivatives import implied_instruments, local_fit
 from censjax.core.sel.missing import SeriesSmoother, fit_logit
@@ -12,7 +13,6 @@ from censjax.errors import OptionError
 from censjax.inputs.moments.conditioning import bounded, whitened
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.linear_model import LinearModel
-from censjax.results.distributions import as_chi_square, joint_pvalue
 from censjax.results.moments.state import SELState
 from censjax.results.result import Test
 

@@ -13,7 +13,7 @@ from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.moments.function_model import RowCallable
 from censjax.inputs.moments.linear_model import LinearModel
-from censjax.results import summary as text
+from censjax.report import text
 from censjax.results.moments import diagnostics as diagnostics
 from censjax.results.moments.partial_effects import average_partial_effects
 from censjax.results.moments.state import SELState

@@ -9,7 +9,7 @@ from censjax.core.sel.problem import SELProblem
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import FunctionModel
 from censjax.inputs.moments.linear_model import LinearModel
-from censjax.results.surface import Kept, Surface
+from censjax.results.surface import HostObjective, Surface
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,5 @@ class SELState:
 
     @property
     def problem(self) -> SELProblem:
-        assert isinstance(self.surface.objective, Kept)
+        assert isinstance(self.surface.objective, HostObjective)
         return self.surface.objective.on_device

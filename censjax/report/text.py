@@ -3,15 +3,12 @@
 import html
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pandas as pd
 
 from censjax.errors import CensjaxError
 from censjax.inputs.rows import RowAccount
-
-if TYPE_CHECKING:
-    from censjax.results.result import Test
 
 _WIDTH = 88
 
@@ -56,6 +53,13 @@ def number(value: float) -> str:
     return f"{value:.4f}" if size == 0 or 0.01 <= size < 1e6 else f"{value:.6f}" if 1e-4 <= size < 1 else f"{value:.3e}"
 
 
+def over_errors(estimates: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """Cells of text: each row of estimates, and then its errors in brackets. A term that a fit lacks is blank."""
+    above = estimates.map(number).mask(estimates.isna(), "")
+    below = errors.map(lambda error: f"({number(error)})").mask(estimates.isna(), "")
+    return pd.DataFrame([line for term in above.index for line in (above.loc[term], below.loc[term].rename(""))])
+
+
 def rows(account: RowAccount) -> str:
     counts = {**account.used, **{f"dropped: {cause}": count for cause, count in account.dropped.items()}}
     width, digits = max(map(len, counts)), len(f"{account.total:,}")
@@ -67,7 +71,7 @@ def notes(texts: Iterable[str]) -> str:
     return "\n".join(textwrap.fill(text, _WIDTH, initial_indent="Note: ", subsequent_indent="      ") for text in texts)
 
 
-def describe(tests: Iterable["Test"]) -> str:
+def describe(tests: Iterable[Any]) -> str:
     """One short line a test."""
     return "\n".join(f"{t.name} of {t.hypothesis}: {t.statistic:.2f} on {t.df} df, p = {t.pvalue:.2g}" for t in tests)
 
