@@ -23,6 +23,7 @@ from censjax.inputs.censored_data import CensoredData, CensoredModel, CensoredRe
 from censjax.inputs.censored_sample import CensoredSample, Gathered, Size, check_counts
 from censjax.inputs.files.parquet import Stream
 from censjax.inputs.formula.design import Memory
+from censjax.inputs.formula.evaluation import has_learnt
 from censjax.inputs.formula.expressions import Expression, Scope, check_levels
 from censjax.inputs.formula.syntax import expressions
 from censjax.inputs.rank import compress
@@ -148,7 +149,7 @@ def prepare_parts(
     if options.strata is not None and options.cluster is None:
         raise OptionError("Rows that are streamed or spread over hosts can be stratified only together with cluster=.")
     survey = _PartSurvey(*astuple(options))
-    used = {name: value for name, value in scope.items() if _mentions(model, survey, name)}
+    used = {name: scope[name] for name in scope if _mentions(model, survey, name)}
     parts, census = Parts(model, data, cloudpickle.dumps(used), survey, devices), _Census()
     for found in parts.from_every_host(lambda: _take_census(parts)):
         census.add(found)
@@ -247,8 +248,10 @@ def _require_row_by_row(reference: CensoredData, reader_of: Callable[[np.ndarray
             [data.y, data.x, data.side, *(c for design in data.equations.values() for c in design.values())]
         )
 
-    states = (learnt["spec"].transform_state if "spec" in learnt else learnt for learnt in reference.memory.values())
-    learns, whole = any(any(state.values()) for state in states), values(reference)
+    states = (
+        s for part, learnt in reference.memory.items() for s in ([learnt] if part == "regressor" else learnt.values())
+    )
+    learns, whole = any(map(has_learnt, states)), values(reference)
     for rows in (np.flatnonzero(reference.side == 0)[:1], *np.array_split(np.arange(len(reference.y)), 2)):
         try:
             learns = learns or (

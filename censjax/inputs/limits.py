@@ -7,6 +7,7 @@ from censjax.errors import DataError
 
 MAX_LEVELS = 500
 MAX_COLUMNS = 1000
+MAX_DEGREE = 30
 MAX_CONDITIONING_VARIABLES = 100
 # A fit holds about this many float64 copies of its design.
 _COPIES = 3

@@ -23,7 +23,8 @@ _SAS_ZERO = 2.0**-260
 class Table:
     """A user's data. Rows are matched by position, so the frame's index plays no part."""
 
-    def __init__(self, data: Any, missing_codes: MissingCodes = None) -> None:
+    def __init__(self, data: Any, missing_codes: MissingCodes = None, *, new: bool = False) -> None:
+        """`new` data, for a model that has been fitted, need not have every column that has missing codes."""
         self._frame = _as_frame(data)
         self._names = {str(name): name for name in self._frame.columns}
         self._missing_codes = missing_codes
@@ -31,7 +32,7 @@ class Table:
         self.rows = len(self._frame)
         if self.rows == 0:
             raise DataError("The data have no rows.")
-        for name in missing_codes if isinstance(missing_codes, Mapping) else ():
+        for name in missing_codes if isinstance(missing_codes, Mapping) and not new else ():
             self.require(name)
 
     def __contains__(self, name: object) -> bool:
@@ -101,6 +102,11 @@ def is_missing(column: Column) -> np.ndarray:
 def take(column: Column, rows: np.ndarray | slice) -> Column:
     """Select rows. A category that no selected row has is no longer a level."""
     return column[rows].remove_unused_categories() if isinstance(column, pd.Categorical) else column[rows]
+
+
+def label_of(value: Any) -> str:
+    """A level as text, in which 2, 2.0 and "2" are alike."""
+    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
 
 
 def stripped_text(series: pd.Series) -> pd.Series:

@@ -1,35 +1,52 @@
 """Evaluates a formula's terms as named numeric columns."""
 
 import math
-import warnings
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
-from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.parser.types import Term
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import C
 
-from censjax.errors import CensjaxError, DataError, FormulaError
+from censjax.errors import DataError, FormulaError
+from censjax.inputs.formula.evaluation import State
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.formula.syntax import INTERCEPT, Terms, expressions
+from censjax.inputs.formula.functions import Category
+from censjax.inputs.formula.names import free_names
+from censjax.inputs.formula.syntax import INTERCEPT, Terms, expression_of, expressions
 from censjax.inputs.limits import check_level_count, check_size
-from censjax.inputs.table import Column, Table
+from censjax.inputs.table import Column, Table, label_of
 
 Design = dict[str, np.ndarray]
 """Coefficient names, in order, with their float64 columns (n,)."""
 
 Memory = dict[Any, Any]
-"""What evaluating terms has learnt from the data, such as levels, means and knots. New data reuse it."""
+"""What each expression has learnt from the data, such as levels, means and knots. New data reuse it."""
 
 
-def read_variables(terms: Iterable[Term], table: Table, scope: Scope) -> dict[str, Column]:
-    """The raw columns that some terms use."""
+def read_variables(terms: Iterable[Term], table: Table, scope: Scope, text: Collection[str] = ()) -> dict[str, Column]:
+    """The raw columns that some terms use. Those in `text` are labels, even if they look like numbers."""
     factors = expressions(terms)
-    categorical = {Expression(c.args[0]).column for factor in factors for c in factor.calls("C") if c.args}
+    labelled = {name for factor in factors if not factor.column for name in factor.labelled}
     names = dict.fromkeys(name for factor in factors for name in _columns(factor, table, scope))
-    return {name: table.values(name, labels=name in categorical) for name in names}
+    for name in labelled.intersection(factor.column for factor in factors).difference(text):
+        if isinstance(table.values(name, labels=True), pd.Categorical) and isinstance(table.values(name), np.ndarray):
+            raise FormulaError(f"The text {name!r} is used both as a number and as a label. Store it as one of them.")
+    return {name: table.values(name, labels=name in labelled or name in text) for name in names}
+
+
+def needed(terms: Iterable[Term], variables: Mapping[str, Column]) -> dict[str, Column]:
+    """The variables without which a row is of no use: all but those whose blanks the terms deal with themselves."""
+    factors = expressions(terms)
+    tested = [set() if factor.column else factor.tested_for_blanks for factor in factors]
+    used = ({node.id for node in free_names(factor.tree)} - own for factor, own in zip(factors, tested, strict=True))
+    spared = set().union(*tested).difference(*used)
+    return {name: column for name, column in variables.items() if name not in spared}
 
 
 def _columns(factor: Expression, table: Table, scope: Scope) -> list[str]:
@@ -44,17 +61,32 @@ def _columns(factor: Expression, table: Table, scope: Scope) -> list[str]:
 def evaluate_terms(
     terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory | None = None
 ) -> dict[Term, Design]:
-    """Each term's columns. The variables must have no missing values. An empty `memory` is filled."""
-    _check_size(terms, variables, rows)
-    if not memory and all(term == INTERCEPT or _plain_column(term, variables) for term in terms):
-        # formulaic would copy these columns several times, which costs a tenth of a large fit.
-        designs = {
-            term: {"Intercept": np.ones(rows)} if term == INTERCEPT else {name: variables[name]}
-            for term in terms
-            for name in [term.factors[0].expr]
-        }
-    else:
-        designs = _materialise(terms, variables, rows, scope, {} if memory is None else memory)
+    """Each term's columns. The `needed` variables must have no missing values. An empty `memory` is filled."""
+    memory = {} if memory is None else memory
+    factors = {factor: expression_of(factor) for term in terms for factor in term.factors}
+    values = {
+        factor: _evaluate_factor(expression, variables, rows, scope, memory.setdefault(expression.code, {}))
+        for factor, expression in factors.items()
+        if expression is not None
+    }
+    widths = {term: math.prod(_width(values[f]) for f in term.factors if f in values) for term in terms}
+    check_size(rows, sum(widths.values()), str(max(widths, key=widths.__getitem__, default="")))
+
+    # formulaic would copy plain columns several times, which costs a tenth of a large fit.
+    plain = {
+        term: {factor.expr: column}
+        for term in terms
+        for factor in term.factors
+        if len(term.factors) == 1 and type(column := values.get(factor)) is np.ndarray and column.ndim == 1
+    }
+    # A plain column alone in a term still decides how its interactions with a category are coded.
+    interacting = {factor for term in terms if len(term.factors) > 1 for factor in term.factors}
+    others = [term for term in terms if term not in plain or term.factors[0] in interacting]
+    coded = {INTERCEPT: {"Intercept": np.ones(rows)}} if others in ([], [INTERCEPT]) else _code(others, values, rows)
+    designs = {term: plain[term] if term in plain else coded[term] for term in terms}
+    for name, count in Counter(name for design in designs.values() for name in design).items():
+        if count > 1:
+            raise FormulaError(f"Two coefficients would be named {name!r}. Write the column as I(`{name}`).")
     for name, column in join(designs.values()).items():
         require_finite(column, name)
     return designs
@@ -69,7 +101,8 @@ def evaluate_outcome(
 ) -> tuple[str, np.ndarray]:
     """The outcome's name and values."""
     (factor,) = expressions([term]) or [Expression.parse("1")]
-    values = variables[factor.column] if factor.column else factor.evaluate(variables, scope, memory)
+    state = None if memory is None else memory.setdefault(factor.code, {})
+    values = variables[factor.column] if factor.column else factor.evaluate(variables, scope, state)
     if np.shape(values) != (rows,) or not pd.api.types.is_numeric_dtype(values):
         raise DataError(f"The outcome {factor.label!r} must be one column of numbers.")
     return factor.label, require_finite(np.asarray(values, dtype=float), factor.label)
@@ -85,43 +118,68 @@ def require_finite(column: np.ndarray, name: str) -> np.ndarray:
     return column
 
 
-def _check_size(terms: Terms, variables: Mapping[str, Column], rows: int) -> None:
-    """Count the columns that categories and their interactions would make, before they are made."""
+def _evaluate_factor(factor: Expression, variables: Mapping[str, Column], rows: int, scope: Scope, state: State) -> Any:
+    """A float column, several of them, a `Category` or a categorical series, with the levels of the first rows."""
+    value = variables[factor.column] if factor.column else factor.evaluate(variables, scope, state)
+    if isinstance(value, dict) or (not isinstance(value, Category) and np.ndim(value) == 2):
+        return value
+    data = value.data if isinstance(value, Category) else value
+    if np.shape(data) != (rows,):
+        raise FormulaError(f"{factor.label} must give one value for each row.")
+    if not isinstance(data, np.ndarray) or data.dtype == object:
+        data = pd.Series(data, copy=False).infer_objects()
+    if isinstance(value, Category):
+        subject = next((Expression(call.args[0]) for call in factor.calls("C") if call.args), factor)
+        return replace(value, data=_with_levels(data, value.levels, subject.label, state), levels=None)
+    known = state.get("coding")
+    if data.dtype.kind in "fiub" and not (known and known["levels"] is not None):
+        state["coding"] = {"levels": None}
+        return np.asarray(data, dtype=float)
+    if data.dtype.kind in "mMc" or (known and known["levels"] is None):
+        raise DataError(f"{factor.label!r} must hold numbers, but holds values such as {pd.Series(data).iloc[0]!r}.")
+    return _with_levels(data, None, factor.label, state)
 
-    def width(factor: Expression) -> int:
-        arguments = [argument for call in factor.calls("C") for argument in call.args]
-        name = Expression(arguments[0]).column if arguments else factor.column
-        if name is None or name not in variables or (factor.column and not isinstance(variables[name], pd.Categorical)):
-            return 1
-        check_level_count(levels := len(pd.unique(variables[name])), name)
-        return levels
 
-    widths = {str(term): math.prod(map(width, expressions([term]))) for term in terms}
-    check_size(rows, sum(widths.values()), max(widths, key=widths.__getitem__, default=""))
+def _with_levels(data: Any, stated: Any, name: str, state: State) -> pd.Series:
+    found = pd.Categorical(data).remove_unused_categories()
+    if (found.codes < 0).any():
+        raise DataError(f"{name!r} has no category in {(found.codes < 0).sum():,} rows.")
+    # Whole numbers are labelled alike whatever type they were stored in.
+    if found.categories.dtype.kind == "f" and (found.categories % 1 == 0).all():
+        found = found.rename_categories([int(level) for level in found.categories])
+    if "coding" not in state:
+        levels = found.categories if stated is None else pd.Index(list(stated))
+        check_level_count(len(levels), name)
+        state["coding"] = {"levels": levels}
+    levels = state["coding"]["levels"]
+    places = {label_of(level): place for place, level in enumerate(levels)}
+    for level in (level for level in found.categories if label_of(level) not in places):
+        raise DataError(f"The data hold a category that the model does not have: {level!r} in {name}.")
+    codes = np.array([places[label_of(level)] for level in found.categories], dtype=np.int32)[found.codes]
+    return pd.Series(pd.Categorical.from_codes(codes, levels))
 
 
-def _plain_column(term: Term, variables: Mapping[str, Column]) -> bool:
-    return len(term.factors) == 1 and isinstance(variables.get(term.factors[0].expr), np.ndarray)
+def _width(value: Any) -> int:
+    value = value.data if isinstance(value, Category) else value
+    if isinstance(value, pd.Series):
+        return len(value.cat.categories)
+    return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
-def _materialise(
-    terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory
-) -> dict[Term, Design]:
-    frame = pd.DataFrame(dict(variables), index=pd.RangeIndex(rows), copy=False)
-    spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), na_action="ignore", output="pandas")
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            # formulaic would count a new category as the base level.
-            warnings.simplefilter("error", DataMismatchWarning)
-            matrix: Any = memory.get("spec", spec).get_model_matrix(frame, context=scope)
-    except DataMismatchWarning as error:
-        raise DataError(f"The data hold a category that the model does not have. {error}") from None
-    except (FormulaicError, TypeError, ValueError) as error:
-        if isinstance(error.__cause__, CensjaxError):
-            raise error.__cause__ from None
-        raise FormulaError(f"Cannot evaluate the formula: {error}") from error
-    memory.setdefault("spec", matrix.model_spec)
-    return {
-        part.term: {name: matrix[name].to_numpy(dtype=float) for name in part.columns}
-        for part in matrix.model_spec.structure
+def _code(terms: list[Term], values: Mapping[Factor, Any], rows: int) -> dict[Term, Design]:
+    """Let formulaic choose the contrasts and multiply the factors, which it only has to look up."""
+    context = {
+        factor.expr: C(v.data, v.contrasts, spans_intercept=v.spans_intercept) if isinstance(v, Category) else v
+        for factor, v in values.items()
     }
+    lookups = [Term(Factor(f.expr, eval_method="lookup") if f in values else f for f in t.factors) for t in terms]
+    spec = ModelSpec(formula=SimpleFormula(lookups, _ordering="none"), na_action="ignore", output="pandas")
+    try:
+        with np.errstate(all="ignore"):
+            matrix: Any = spec.get_model_matrix(pd.DataFrame(index=pd.RangeIndex(rows)), context=context)
+        return {
+            part.term: {name: matrix[name].to_numpy(dtype=float) for name in part.columns}
+            for part in matrix.model_spec.structure
+        }
+    except (FormulaicError, TypeError, ValueError) as error:
+        raise FormulaError(f"Cannot evaluate the formula: {error}") from error

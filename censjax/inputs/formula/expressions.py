@@ -1,60 +1,27 @@
-"""Inspects and evaluates the Python expressions inside a formula."""
+"""Inspects the Python expressions inside a formula, by their syntax trees."""
 
 import ast
-import numbers
+import copy
+import keyword
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from formulaic.transforms import TRANSFORMS, C
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
-
-from censjax.errors import CensjaxError, FormulaError
+from censjax.errors import FormulaError
+from censjax.inputs.formula.evaluation import State, evaluate
+from censjax.inputs.formula.functions import BUILT_IN
+from censjax.inputs.formula.names import NAME_OR_TEXT, alias, free_names, unaliased
+from censjax.inputs.formula.scope import Scope, caller_scope
 from censjax.inputs.limits import check_level_count
 from censjax.inputs.table import Table
 
-Scope = Mapping[str, Any]
-"""The functions and constants that a formula may use beside the columns."""
+__all__ = ["Expression", "Scope", "caller_scope", "check_levels"]
 
-_QUOTED = re.compile(r"`([^`]*)`")
-_ALIAS = re.compile(r"_quoted_([0-9a-f]*)_")
-
-
-def caller_scope() -> Scope:
-    """The built-in transforms, under the functions, modules and scalars of the code that called censjax.
-
-    Arrays are left out: a variable must be a column, so that one row mask covers everything.
-    """
-    frame: Any = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "censjax":
-        frame = frame.f_back
-    usable = (ModuleType, numbers.Real, str)
-    visible = {**frame.f_globals, **frame.f_locals}
-    own = {name: value for name, value in visible.items() if callable(value) or isinstance(value, usable)}
-    return {
-        "sqrt": np.sqrt,
-        "log1p": np.log1p,
-        "abs": np.abs,
-        "inf": np.inf,
-        **own,
-        **TRANSFORMS,
-        "C": _category,
-    }
-
-
-def _category(data: Any, *args: Any, **kwargs: Any) -> Any:
-    """formulaic's `C`, with whole numbers labelled alike whatever type they were stored in."""
-    data = pd.Series(data)
-    if data.dtype.kind == "f" and (data % 1 == 0).all():
-        data = data.astype(np.int64)
-    check_levels(data, str(data.name))
-    return C(data, *args, **kwargs)
+_BLANK_TESTS = ("isna", "isnull", "notna", "notnull", "fillna", "isnan", "isfinite", "nan_to_num")
+_LOOKUPS = ("isin", "eq", "ne", "map", "replace", "fillna")
 
 
 def check_levels(column: Any, name: str) -> None:
@@ -63,26 +30,37 @@ def check_levels(column: Any, name: str) -> None:
 
 @dataclass(frozen=True)
 class Expression:
-    """Python code in which column names may stand in backticks."""
+    """Python code in which column names may stand in backticks. In the tree, a name holds its own text."""
 
     tree: ast.expr
 
     @classmethod
     def parse(cls, code: str) -> "Expression":
-        aliased = _QUOTED.sub(lambda match: f"_quoted_{match[1].encode().hex()}_", code)
+        hidden = NAME_OR_TEXT.sub(lambda match: match[0] if match[1] is None else alias(match[1]), code)
         try:
-            return cls(ast.parse(aliased.strip(), mode="eval").body)
-        except SyntaxError as error:
-            raise FormulaError(f"Cannot read {code!r}: {error.msg}.") from error
+            tree = ast.parse(hidden.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise FormulaError(f"Cannot read {code!r}: {getattr(error, 'msg', error)}.") from error
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                node.id = unaliased(node.id)
+            is_xor = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor)
+            if is_xor and not isinstance(node.right, ast.Compare):  # type: ignore[attr-defined]
+                raise FormulaError(f"In {code}, ^ is not a power. Write ** instead, as in I(x**2).")
+        return cls(tree)
 
-    @property
+    @cached_property
     def code(self) -> str:
-        return _ALIAS.sub(lambda match: f"`{bytes.fromhex(match[1]).decode()}`", ast.unparse(self.tree))
+        tree = copy.deepcopy(self.tree)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and (not node.id.isidentifier() or keyword.iskeyword(node.id)):
+                node.id = f"`{node.id}`"
+        return ast.unparse(tree)
 
     @property
     def column(self) -> str | None:
         """The name, if the expression is nothing but a name."""
-        return self.code.strip("`") if isinstance(self.tree, ast.Name) else None
+        return self.tree.id if isinstance(self.tree, ast.Name) else None
 
     @property
     def label(self) -> str:
@@ -93,42 +71,60 @@ class Expression:
         return [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == function]
 
     def replacing(self, old: ast.expr, new: ast.expr) -> "Expression":
-        code = ast.unparse(self.tree).replace(ast.unparse(old), f"({ast.unparse(new)})")
-        return Expression(ast.parse(code, mode="eval").body)
+        """A copy with `new` in the place of every subtree that equals `old`."""
+        wanted = ast.dump(old)
+        places = [node for node in ast.walk(self.tree) if type(node) is type(old) and ast.dump(node) == wanted]
+        return Expression(copy.deepcopy(self.tree, {id(node): copy.deepcopy(new) for node in places}))
 
-    def columns(self, table: Table, scope: Scope) -> list[str]:
+    def columns(self, table: Table, scope: Mapping[str, Any]) -> list[str]:
         """The columns that it reads. A name that is neither a column nor in scope is an error."""
-        names = list(dict.fromkeys(_free_names(self.tree)))
+        if self.column in table:
+            return [self.label]
+        modules = []
+        for node in (node for node in ast.walk(self.tree) if isinstance(node, ast.Attribute)):
+            if (dotted := ast.unparse(node)) in table and dotted + "(" not in self.code:
+                raise FormulaError(f"In {self.code}, write the column {dotted} in backticks: `{dotted}`.")
+            if isinstance(node.value, ast.Name):
+                owner = scope.get(node.value.id, BUILT_IN.get(node.value.id))
+                modules += [node.value] * (isinstance(owner, ModuleType) and hasattr(owner, node.attr))
+        names = dict.fromkeys(node.id for node in free_names(self.tree) if node not in modules)
         for name in names:
-            if name not in scope:
+            if name not in scope and name not in BUILT_IN:
                 table.require(name)
-        modules = {node.value.id for node in ast.walk(self.tree) if _is_module_access(node, scope)}  # type: ignore[attr-defined]
-        return [name for name in names if name in table and name not in modules]
+        return [name for name in names if name in table]
 
-    def evaluate(self, columns: Mapping[str, Any], scope: Scope, state: dict[str, Any] | None = None) -> Any:
-        """Run it. `state` keeps what transforms such as `center` learn on their first call."""
-        series = {name: pd.Series(column, copy=False, name=name) for name, column in columns.items()}
-        try:
-            with np.errstate(all="ignore"):
-                return stateful_eval(self.code, LayeredMapping(series, scope), {}, {} if state is None else state, None)
-        except CensjaxError:
-            raise
-        except Exception as error:
-            raise FormulaError(f"Cannot evaluate {self.code}: {error}") from error
+    @property
+    def labelled(self) -> set[str]:
+        """The names that it treats as text, as in `C(s)`, `s == '02'` and `s.str[0]`."""
+        found: list[ast.expr] = [call.args[0] for call in self.calls("C") if call.args]
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Attribute) and node.attr in ("str", "cat"):
+                found.append(node.value)
+        found += [subject for subject, texts in self._comparisons() if texts]
+        return {node.id for node in found if isinstance(node, ast.Name)}
 
+    @property
+    def tested_for_blanks(self) -> set[str]:
+        """The names whose missing values it handles itself, as in `v.isna()` and `s == ''`."""
+        found = [subject for subject, texts in self._comparisons() if "" in texts]
+        for call in (node for node in ast.walk(self.tree) if isinstance(node, ast.Call)):
+            if re.sub(r".*\.", "", ast.unparse(call.func)) in _BLANK_TESTS:
+                found += [call.func] if getattr(call.func, "attr", "") == "fillna" else [call.func, *call.args]
+        return {name.id for node in found for name in free_names(node)}
 
-def _is_module_access(node: ast.AST, scope: Scope) -> bool:
-    return (
-        isinstance(node, ast.Attribute)
-        and isinstance(node.value, ast.Name)
-        and isinstance(scope.get(node.value.id), ModuleType)
-    )
+    def _comparisons(self) -> Iterator[tuple[ast.expr, list[str]]]:
+        """What is compared or looked up, with the pieces of text that it meets."""
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Compare):
+                sides = [node.left, *node.comparators]
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOOKUPS:
+                sides = [node.func.value, *node.args]
+            else:
+                continue
+            items = [item for side in sides for item in getattr(side, "elts", getattr(side, "keys", [side]))]
+            texts = [item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+            yield from ((side, texts) for side in sides)
 
-
-def _free_names(node: ast.AST) -> Iterator[str]:
-    """The names that are used as values, not called as functions."""
-    if isinstance(node, ast.Name):
-        yield Expression(node).label
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.Call) and child is node.func and isinstance(child, ast.Name)):
-            yield from _free_names(child)
+    def evaluate(self, columns: Mapping[str, Any], scope: Mapping[str, Any], state: State | None = None) -> Any:
+        """Run it. An empty `state` is filled with what it learns from these rows, and a filled one is reused."""
+        return evaluate(self.tree, self.code, columns, scope, {} if state is None else state)

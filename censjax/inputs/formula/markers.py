@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import DataError, FormulaError, OptionError
+from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.table import Column, Table, parse_numbers, stripped_text
@@ -83,15 +84,21 @@ class Marker:
         return bool(mixed)
 
     def read(
-        self, table: Table, scope: Scope, mask: RowMask, fitting: bool = True, keep_missing: bool = False
+        self,
+        table: Table,
+        scope: Scope,
+        mask: RowMask,
+        fitting: bool = True,
+        keep_missing: bool = False,
+        memory: Memory | None = None,
     ) -> Reading:
         """Classify all of the table's rows, and drop from `mask` those that cannot be classified.
 
         Data that are not for `fitting` may well have no censored row. A missing value that is kept stays NaN.
         """
         label = self.variable.label
-        lower, upper, flag = (self._numbers(name, table, scope) for name in ("lower", "upper", "flag"))
-        values, written_side = self._values(table, scope, lower)
+        lower, upper, flag = (self._numbers(name, table, scope, memory) for name in ("lower", "upper", "flag"))
+        values, written_side = self._values(table, scope, lower, memory)
         limits = {side: limit for side, limit in ((-1, lower), (1, upper)) if limit is not None}
         if fitting and not limits and written_side is None:
             raise FormulaError(f"cens({label}) needs a limit: lower=, upper= or both.")
@@ -131,7 +138,7 @@ class Marker:
         has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
         return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
 
-    def _numbers(self, argument: str, table: Table, scope: Scope) -> Any:
+    def _numbers(self, argument: str, table: Table, scope: Scope, memory: Memory | None = None) -> Any:
         """An argument as a scalar or a column, or None if it was not given."""
         if argument not in self.arguments:
             return None
@@ -141,8 +148,10 @@ class Marker:
         columns = {name: table.values(name) for name in expression.columns(table, scope)}
         if expression.column in columns:
             return table.numbers(expression.label)
+        # An argument is evaluated on all the rows, and the same code in a term only on the kept ones.
+        state = None if memory is None else memory.setdefault(f"{argument}={expression.code}", {})
         try:
-            result = np.asarray(expression.evaluate(columns, scope), dtype=float)
+            result = np.asarray(expression.evaluate(columns, scope, state), dtype=float)
         except (TypeError, ValueError) as error:
             raise FormulaError(f"In cens(), {expression.code} must give numbers: {error}") from error
         if result.shape not in ((), (table.rows,)) or (result.ndim == 0 and np.isnan(result)):
@@ -155,13 +164,15 @@ class Marker:
         # A comparison such as `code == 1` would turn a missing value into False.
         return np.where(absent, np.nan, result)
 
-    def _values(self, table: Table, scope: Scope, lower: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _values(
+        self, table: Table, scope: Scope, lower: Any, memory: Memory | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """The variable's values and, if it is text such as "<0.05", the side that each row states."""
         name = self.variable.column
         if name and not pd.api.types.is_numeric_dtype(series := table.series(name)):
             values, side = _read_lab_results(stripped_text(series), name, lower)
         else:
-            values, side = np.broadcast_to(self._numbers("x", table, scope), table.rows), None
+            values, side = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows), None
         # log(0) inside the marker is a fine way to be below a limit, but inf in the data is a fault.
         if name and np.isinf(values).any():
             raise DataError(f"{name!r} is infinite in {np.isinf(values).sum():,} rows.")
