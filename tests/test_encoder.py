@@ -87,7 +87,7 @@ def test_a_limit_is_kept_from_the_fit():
     assert encoder.learnt == ["lower=w.quantile(0.3)"]
 
 
-@pytest.mark.parametrize("text", ["w.rank()", "zscore(w)", "pd.qcut(w, 3)", "I(w.groupby(g).transform('mean'))"])
+@pytest.mark.parametrize("text", ["w.rank()", "zscore(w)", "pd.qcut(w, 3)", "I(w.groupby(k).transform('mean'))"])
 def test_what_cannot_be_kept_is_refused_on_other_rows(text):
     def zscore(column):
         return (column - column.mean()) / column.std()

@@ -124,7 +124,7 @@ def test_hopeless_input_names_its_cause(fit, change, options, message):
 def test_limits_are_refused_before_the_design_is_built(fit, monkeypatch):
     frame = sample(n=3000).assign(person=np.arange(3000), town=np.arange(3000) % 400)
     monkeypatch.setattr("censjax.inputs.formula.design.ModelSpec", None)
-    with pytest.raises(cj.DataError, match=r"'person' has 3,000 categories.*cluster="):
+    with pytest.raises(cj.DataError, match=r"'person' has 3,000 categories, and the limit"):
         fit(" + C(person)", frame)
     with pytest.raises(cj.DataError, match=r"limit is 1,000. Most come from C\(town\):C\(psu\)"):
         fit(" + C(town):C(psu)", frame)

@@ -1,18 +1,24 @@
 """Files as users save them give the clean file's frame, or a message that names the cause."""
 
+import shutil
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
+from samples import DATA
 
 import censjax as cj
-from censjax.inputs.files import reader, typed
+from censjax.inputs.files import delimited, reader, typed
 
 CLEAN = "y,x,region\n1.25,1234.5,north\n-2.5,20000,south\n0.125,,north\n3,15.5,east\n"
 FRAME = pd.DataFrame(
     {"y": [1.25, -2.5, 0.125, 3], "x": [1234.5, 20000, np.nan, 15.5], "region": ["north", "south", "north", "east"]}
 )
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+R_TABLE = '"y" "x" "region"\n"1" 1.25 1234.5 "north"\n"2" -2.5 20000 "south"\n"3" 0.125 NA "north"\n"4" 3 15.5 "east"\n'
 
 
 @pytest.fixture
@@ -46,6 +52,15 @@ def assert_clean(frame, expected=FRAME):
         "Household survey, 2020\nSource,Statistics office\n\n" + CLEAN,
         "Table 1;;\n;;\n" + GERMAN,
         "".join(f"{label},{line}\n" for label, line in zip(["", *"abcd"], CLEAN.splitlines(), strict=True)),
+        '# Codes: 1 first, second, third, fourth\n#  2 "other\n#\n' + CLEAN,
+        CLEAN.replace("\n0.125", "\n# Checked twice\n0.125") + "# End\n",
+        "# Made by hand\n# " + CLEAN,
+        CLEAN.replace(",,", ",NA,").replace(",", " "),
+        "  " + CLEAN.replace(",,", ",NA,").replace(",", "   ").replace("\n", " \n "),
+        "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
+        GERMAN.replace(";;", ";NA;").replace(";", " "),
+        CLEAN.replace(",north", ', "north"'),
+        *(R_TABLE.replace(" ", separator) for separator in " \t,"),
         *(CLEAN.replace(",,", f",{code},") for code in ("NA", ".", ".b", "#N/A")),
     ],
 )
@@ -60,6 +75,7 @@ def test_untidy_text_gives_the_clean_frame(read, content):
         (CLEAN + ",,Total\n", "Line 6 looks like a row of totals", {"skip_lines": [6]}),
         (CLEAN + "\nSource: a survey\n", r"Line 7 has 1 cells.*skip_lines=\[7\]", {"skip_lines": [7]}),
         (CLEAN.replace("region\n", "region\nkg,euro,\n"), r"skip_lines=\[2\] if it has units", {"skip_lines": [2]}),
+        (CLEAN + "#7,8,west\n", "Line 6 starts with #", {"skip_lines": [6]}),
         ("body,money,place\n" + CLEAN, "header_line=2", {"header_line": 2}),
         (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
     ],
@@ -101,6 +117,12 @@ def test_a_mark_that_could_be_either_is_never_guessed(read):
         ("y,x\n1,0.5,2\n2,0.7,3\n", "Line 2 has 3 cells, but 2"),
         (CLEAN.replace("south", '"south'), "Line 3 .* quotes"),
         (GERMAN.replace("15,5", "15.5").replace("20000", "0,5"), "Line 5: '15.5'"),
+        (CLEAN.replace("south", '"south').replace("east", 'east"'), "Line 3 .* several rows"),
+        ("y\tx\n1\t5\t6\n2\t7\t8\n", "row names"),
+        *(
+            (f"pay;when\n1.250;{a}\n900;{a}\n", "'1.250' .* decimal=")
+            for a in ("01.2020", "12.2020", "31.12", "8.30", "2020.1")
+        ),
         ("y,x\n1,12%\n2,15%\n", "'12%' in column 'x' is not a plain number"),
         ("y,x\n1,$12\n2,(15)\n", "not a plain number"),
         ("y,country\n1,ZA\n2,NA\n", "Line 3: 'NA' .* na_values"),
@@ -134,10 +156,18 @@ WRITERS = {
     "dta": pyreadstat.write_dta,
     "sav": pyreadstat.write_sav,
     "xpt": pyreadstat.write_xport,
+    "zsav": lambda frame, path: pyreadstat.write_sav(frame, path, compress=True),
+    "pq": lambda frame, path: frame.to_parquet(path),
+    "xlsm": lambda frame, path: frame.to_excel(path, index=False),
+    **dict.fromkeys(("tsv", "tab", "txt"), lambda frame, path: frame.to_csv(path, sep="\t", index=False)),
+    # The same frame, as odfpy, xlwt, pyxlsbwriter and ReadStat wrote it.
+    **dict.fromkeys(
+        ("ods", "xls", "xlsb", "sas7bdat"), lambda _, path: shutil.copy(DATA / f"clean{path.suffix}", path)
+    ),
 }
 
 
-@pytest.mark.parametrize("extension", WRITERS)
+@pytest.mark.parametrize("extension", [suffix[1:] for suffix in reader._FORMATS])
 def test_every_format(tmp_path, extension):
     path, frame = tmp_path / f"data.{extension}", FRAME.assign(zero=0.0)
     WRITERS[extension](frame, path)
@@ -210,3 +240,85 @@ def test_repeated_names_unknown_extensions_and_limits(read, monkeypatch):
     for content, name in ((CLEAN, "data.csv"), (FRAME.to_parquet(), "data.parquet")):
         with pytest.raises(cj.DataError, match="over the limit of 10"):
             read(content, name=name)
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize("dittos", [1, 2, 3])
+def test_ditto_marks_are_text(read, separator, before, dittos):
+    sites = ["far"] * before + ['"', "near"] * dittos
+    frame = read(
+        "".join(f"{site}{separator}{v}\n" for site, v in [("site", "v"), *zip(sites, range(9, 999), strict=False)])
+    )
+    assert frame["site"].tolist() == sites and frame["v"].tolist() == list(range(9, 9 + len(sites)))
+
+
+def test_codes_that_are_one_number_stay_apart(read):
+    filler = "".join(f"2.{k},{k}.50,{k}.125\n" for k in range(1, 10)) * 30
+    frame = read(f"code,fixed,free\n1.1,1.10,0.50\n{filler}1.10,1.10,2\n")
+    assert frame["code"].nunique() == 11 and list(frame.dtypes[1:]) == [float, float]
+    assert read("id,v\n" + "1,5\n2,6\n" * 200 + "01,7\n")["id"].nunique() == 3
+    assert read("lab;n\nND<0,5;1\n1,5 U;2\nND (0,25);3\n")["lab"].tolist() == ["ND<0.5", "1.5U", "ND(0.25)"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_arrow_and_the_line_reader_agree(read, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    pools = [["1.5", "-2", "NA", "", "3e2"], ["a", '"b, c"', "é", "", '"say ""d"""'], ["7", "07", "."], ["<1", "2.5"]]
+    rows = [",".join(rng.choice(pool) for pool in pools) for _ in range(400)]
+    for place in rng.integers(1, 400, 3):
+        rows[place] = rng.choice(["", ",,,", "  ", rows[place], '1,"two\nlines",7,<1'], p=[0.2, 0.2, 0.2, 0.3, 0.1])
+    content, skipped = rng.choice(["\n", "\r\n"]).join(["Title", "w,x,y,z", *rows]), [350] * (seed % 2)
+    options = {
+        "columns": [None, ["x", "w"]][seed % 3 == 0],
+        "skip_lines": skipped,
+        "na_values": [None, ["-2"]][seed == 4],
+    }
+    fast = read(content, **options)
+    monkeypatch.setattr(delimited._File, "_at_once", lambda *_: None)
+    pd.testing.assert_frame_equal(fast, read(content, **options))
+
+
+def test_a_plain_file_is_not_read_line_by_line(read, monkeypatch):
+    monkeypatch.setattr("censjax.inputs.files.layout._gather", None)
+    assert_clean(read("Title\n" + CLEAN.replace("north", '"north"') + ",,\n\nSource: us\n", skip_lines=[9]))
+
+
+def test_a_workbooks_numbers_are_never_parsed_again(tmp_path):
+    path, stored = tmp_path / "lab.xlsx", [1.234, 2.517, 1e-7, 1234.567]
+    pd.DataFrame({"lead": [*stored, "<0,05"], "zinc": [*stored, "1.000,5"]}).to_excel(path, index=False)
+    for options in ({}, {"decimal": ","}):
+        frame = cj.read(path, **options)
+        assert [*map(float, frame["lead"][:4]), frame["lead"][4]] == [*stored, "<0.05"]
+        assert frame["zinc"].tolist() == [*stored, 1000.5]
+
+
+def test_a_formula_with_no_stored_value_is_not_a_blank(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("data")
+    for row in (["y", "x"], [1, 2], [3, "=A3*2"], [5, 6]):
+        sheet.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    assert cj.read(path, "y")["y"].tolist() == [1, 3, 5]
+    with zipfile.ZipFile(DATA / "clean.ods") as old, zipfile.ZipFile(other := tmp_path / "book.ods", "w") as new:
+        for name in old.namelist():
+            content = old.read(name).replace(
+                b"</table:table-row>", b'<table:table-cell table:formula="of:=1"/></table:table-row>'
+            )
+            new.writestr(name, content)
+    for file in (path, other):
+        with pytest.raises(cj.DataError, match="formula with no stored value"):
+            cj.read(file)
+
+
+@pytest.mark.parametrize("extension", ["xpt", "dta", "sav", "zsav", "parquet", "xlsx"])
+def test_a_truncated_file_is_refused(tmp_path, extension):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=["a", "b", "c"])
+    WRITERS[extension](frame, path := tmp_path / f"data.{extension}")
+    whole = path.read_bytes()
+    assert len(cj.read(path)) == 200
+    for cut in (800, 960 + 24, 1001):
+        path.write_bytes(whole[:-cut])
+        with pytest.raises(cj.DataError, match=path.name):
+            cj.read(path)

@@ -47,7 +47,7 @@ class _PartSurvey(SurveyOptions):
 
     def units(self, table: Table, mask: RowMask) -> pd.DataFrame:
         names = dict.fromkeys(name for name in (self.strata, self.cluster) if name is not None)
-        return pd.DataFrame({name: labels(table, name).to_numpy()[mask.keep] for name in names})
+        return pd.DataFrame({name: labels(table, name).array[mask.keep] for name in names})
 
 
 @dataclass

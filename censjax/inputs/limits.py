@@ -2,6 +2,8 @@
 
 import os
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from censjax.errors import DataError
 
@@ -16,8 +18,8 @@ _COPIES = 3
 def check_level_count(levels: int, name: str) -> None:
     if levels > MAX_LEVELS:
         raise DataError(
-            f"{name!r} has {levels:,} categories, and the limit is {MAX_LEVELS}. If it identifies groups, "
-            "pass it as cluster= instead."
+            f"{name!r} has {levels:,} categories, and the limit is {MAX_LEVELS}. Each would get a coefficient. Use a "
+            "number in its place if it is a measurement, or fit fewer of the groups at a time."
         )
 
 
@@ -30,13 +32,33 @@ def check_size(rows: int, columns: int, widest: str) -> None:
     needed, memory = 8 * _COPIES * rows * columns, _memory()
     if needed > memory:
         raise DataError(
-            f"{rows:,} rows of {columns:,} columns need about {needed / 1e9:.0f} GB, and this machine has "
-            f"{memory / 1e9:.0f} GB. Use fewer of either, or for mle a stream() of Parquet files."
+            f"{rows:,} rows of {columns:,} columns need about {needed / 1e9:.1f} GB, and this machine has "
+            f"{memory / 1e9:.1f} GB for this process. Use fewer of either, or for mle a stream() of Parquet files."
         )
 
 
 def _memory() -> float:
+    """The machine's memory, or the cap of a container or a batch job if that is lower."""
+    sizes = [float("inf")]
     # Windows has no sysconf.
     with suppress(AttributeError, ValueError):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return float("inf")
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return min(sizes + _caps())
+
+
+@cache
+def _caps(listing: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[float]:
+    """The memory caps of this process's control group and of those above it, in either version of the interface."""
+    groups, caps = {Path()}, list[float]()
+    with suppress(OSError):
+        for line in listing.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                groups |= {own, *own.parents}
+    for group in groups:
+        for file in (root / group / "memory.max", root / "memory" / group / "memory.limit_in_bytes"):
+            # A group without a cap holds "max".
+            with suppress(OSError, ValueError):
+                caps.append(int(file.read_text()))
+    return caps

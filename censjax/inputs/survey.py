@@ -10,7 +10,7 @@ from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.stray_codes import stray_codes
-from censjax.inputs.table import Table, stripped_text
+from censjax.inputs.table import Table
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,7 @@ class SurveyOptions:
 
 def labels(table: Table, name: str) -> pd.Series:
     """A column of cluster or stratum ids."""
-    series = table.series(name, measured=False)
-    return stripped_text(series) if pd.api.types.is_string_dtype(series) else series
+    return table.ids(name)
 
 
 def _codes(table: Table, name: str) -> np.ndarray:

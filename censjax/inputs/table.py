@@ -1,86 +1,117 @@
 """Reads single columns of any data frame as floats or as categories."""
 
+import datetime
 import difflib
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from pyarrow import ArrowException
 
 from censjax.errors import DataError, OptionError
+from censjax.inputs.containers import open_container
 from censjax.inputs.files.parquet import Stream
+from censjax.inputs.text import dates_error, label_of, numbers_or_labels, parse_numbers, stripped_text
 
 Column: TypeAlias = Any
 """A float64 array with NaN for missing values, or a `pandas.Categorical`."""
 
 MissingCodes: TypeAlias = Collection[Any] | Mapping[str, Any] | float | None
 
-# pandas.read_sas decodes the zeros of a transport file as this number.
-_SAS_ZERO = 2.0**-260
+# pandas.read_sas decodes the zeros of a transport file as 2**-260, which a later file may hold with fewer digits.
+_SAS_ZERO = (4.99e-79, 5.41e-79)
+# Floats hold every whole number below this.
+_EXACT_FLOATS = 2**53
 
 
 class Table:
-    """A user's data. Rows are matched by position, so the frame's index plays no part."""
+    """A user's data. Rows are matched by position, so the frame's index plays no part.
+
+    Attributes:
+        index: the rows' labels, for results that have one value a row.
+    """
 
     def __init__(self, data: Any, missing_codes: MissingCodes = None, *, new: bool = False) -> None:
         """`new` data, for a model that has been fitted, need not have every column that has missing codes."""
-        self._frame = _as_frame(data)
-        self._names = {str(name): name for name in self._frame.columns}
-        self._missing_codes = missing_codes
+        if isinstance(data, Stream):
+            raise DataError("Only mle, with one censored regressor, can stream its data. Load them with read().")
+        names, self.index, self._column = open_container(data)
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            self._places.setdefault(str(name), []).append(place)
+        self._missing_codes: Any = missing_codes
+        self._stored: dict[str, pd.Series] = {}
         self._values: dict[str, Column] = {}
-        self.rows = len(self._frame)
+        self.rows = len(self.index)
         if self.rows == 0:
             raise DataError("The data have no rows.")
         for name in missing_codes if isinstance(missing_codes, Mapping) and not new else ():
             self.require(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return name in self._places
 
     @property
     def names(self) -> list[str]:
-        return list(self._names)
-
-    @property
-    def index(self) -> pd.Index:
-        """The rows' labels, for results that have one value a row."""
-        return self._frame.index if isinstance(self._frame, pd.DataFrame) else pd.RangeIndex(self.rows)
+        return list(self._places)
 
     def require(self, name: str) -> None:
         if not isinstance(name, str):
             raise OptionError(f"Expected the name of a column, but got {type(name).__name__}.")
         if name not in self:
-            lowered = {known.lower(): known for known in self._names}
+            lowered = {known.lower(): known for known in self._places}
             close = difflib.get_close_matches(name.lower(), lowered, n=1)
             hint = f" Did you mean {lowered[close[0]]!r}?" if close else ""
             raise DataError(f"The data have no column {name!r}.{hint}")
+
+    def stored(self, name: str) -> pd.Series:
+        """A column in its own type, with any missing codes still in it."""
+        self.require(name)
+        if len(places := self._places[name]) > 1:
+            raise DataError(f"The data have {len(places)} columns named {name!r}.")
+        if name not in self._stored:
+            try:
+                self._stored[name] = _with_true_zeros(self._column(places[0]))
+            except (ArrowException, UnicodeError) as error:
+                raise DataError(f"Column {name!r} cannot be read: {error}") from error
+        return self._stored[name]
 
     def series(self, name: str, *, measured: bool = True) -> pd.Series:
         """A column in its own type, with missing codes blanked.
 
         A plain list of codes applies only to `measured` columns, since 99 is a fine cluster id or weight.
         """
-        self.require(name)
-        series = self._frame[self._names[name]]
-        if isinstance(series, pd.DataFrame):
-            raise DataError(f"The data have {series.shape[1]} columns named {name!r}.")
-        if not isinstance(series, pd.Series):
-            series = pd.Series(series.to_numpy()) if series.dtype != nw.Enum else _enum_as_categorical(series)
+        series = self.stored(name)
+        if self._missing_codes is None or not (coded := self.coded(name, measured=measured)).any():
+            return series
+        return (series.convert_dtypes() if series.dtype.kind in "iub" else series).mask(coded)
+
+    def coded(self, name: str, *, measured: bool = True) -> np.ndarray:
+        """(n,) True where a column holds a missing code."""
         codes = self._missing_codes
         codes = codes.get(name) if isinstance(codes, Mapping) else codes if measured else None
         if codes is None:
-            return series
-        codes = list(codes) if pd.api.types.is_list_like(codes) else [codes]  # type: ignore[arg-type]
-        return series.mask(series.isin(codes) | series.isin([str(code) for code in codes]))
+            return np.zeros(self.rows, dtype=bool)
+        return _is_coded(self.stored(name), list(codes) if pd.api.types.is_list_like(codes) else [codes])
 
     def values(self, name: str, *, labels: bool = False) -> Column:
-        """A variable of the model. With `labels`, text is categorical even if it looks like numbers."""
-        if labels and not pd.api.types.is_numeric_dtype(series := self.series(name)):
+        """A variable of the model. With `labels`, text, dates and long ids are categorical."""
+        if labels and not _fits_floats(series := self.series(name)):
             return _categories(series)
         if name not in self._values:
             self._values[name] = _read(self.series(name), name)
         return self._values[name]
+
+    def ids(self, name: str) -> pd.Series:
+        """A column that only tells groups apart, such as clusters. Its values are exact, or missing."""
+        series = self.series(name, measured=False)
+        if series.dtype.kind == "f" and (series.abs() >= 2.0 ** (np.finfo(series.dtype.type).nmant + 1)).any():
+            raise DataError(
+                f"The ids in {name!r} are too long for the floats that hold them, so some may have merged. "
+                "Load the column as text or as whole numbers."
+            )
+        return stripped_text(series) if pd.api.types.is_string_dtype(series.dtype) else series
 
     def numeric_variables(self) -> dict[str, np.ndarray]:
         """Those that have been read so far."""
@@ -90,7 +121,7 @@ class Table:
         """A column that must be numeric."""
         column = self.values(name) if measured else _read(self.series(name, measured=False), name)
         if isinstance(column, pd.Categorical):
-            example = column.categories[0]
+            example = next(iter(column.categories), None)
             raise DataError(f"Column {name!r} must hold numbers, but holds categories such as {example!r}.")
         return column
 
@@ -104,68 +135,65 @@ def take(column: Column, rows: np.ndarray | slice) -> Column:
     return column[rows].remove_unused_categories() if isinstance(column, pd.Categorical) else column[rows]
 
 
-def label_of(value: Any) -> str:
-    """A level as text, in which 2, 2.0 and "2" are alike."""
-    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+def as_stored(number: float, column: np.ndarray) -> float:
+    """A typed number as it stands in a column, which differs if that column was ever kept in 32 bits."""
+    with np.errstate(over="ignore"):
+        short = float(np.float32(number))
+        rounded = short != number and (column == short).any()
+        return short if rounded and np.array_equal(column.astype(np.float32), column, equal_nan=True) else number
 
 
-def stripped_text(series: pd.Series) -> pd.Series:
-    """A column as text, with blank cells missing."""
-    text = series.astype("string").str.strip()
-    return text.mask((text == "").fillna(False))
+def without_sas_zeros(values: np.ndarray) -> np.ndarray:
+    low, high = (values > end for end in _SAS_ZERO)
+    return values if np.count_nonzero(low) == np.count_nonzero(high) else np.where(low & ~high, 0.0, values)
 
 
-def parse_numbers(text: pd.Series) -> np.ndarray:
-    """Floats, with NaN where the text is no number."""
-    return pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+def _with_true_zeros(series: pd.Series) -> pd.Series:
+    if series.dtype.kind != "f":
+        return series
+    values = _floats(series)
+    return series if (mended := without_sas_zeros(values)) is values else pd.Series(mended)
 
 
-def _as_frame(data: Any) -> Any:
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, Stream):
-        raise DataError("Only mle, with one censored regressor, can stream its data. Load them with read().")
-    try:
-        if isinstance(data, Mapping):
-            return pd.DataFrame({k: v if isinstance(v, pd.Series) else np.asarray(v) for k, v in data.items()})
-        return nw.from_native(data, eager_only=True)
-    except (TypeError, ValueError) as error:
-        kind = type(data).__name__
-        raise DataError(f"data must be a data frame or a dict of equally long columns; this {kind} is not.") from error
+def _floats(series: pd.Series) -> np.ndarray:
+    return series.to_numpy(dtype=float) if series.dtype == float else series.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _enum_as_categorical(series: Any) -> pd.Series:
-    return pd.Series(pd.Categorical(series.to_numpy(), categories=list(series.dtype.categories)))
+def _is_coded(series: pd.Series, codes: list[Any]) -> np.ndarray:
+    """A code matches as a number or as text, however either is stored."""
+    texts = pd.Index([label_of(code).strip() for code in codes], dtype="string")
+    numbers = [number for number in parse_numbers(texts) if not np.isnan(number)]
+    if _fits_floats(series):
+        values = _floats(series)
+        return np.isin(values, [as_stored(number, values) for number in numbers])
+    places, distinct = pd.factorize(series)
+    written = stripped_text(pd.Series(distinct))
+    short = [number for number in numbers if abs(number) < _EXACT_FLOATS]
+    coded = written.isin(texts).to_numpy() | distinct.isin(codes) | np.isin(parse_numbers(written), short)
+    return np.append(coded, False)[places]
+
+
+def _fits_floats(series: pd.Series) -> bool:
+    if series.dtype.kind in "iu":
+        return not (np.abs(_floats(series)) >= _EXACT_FLOATS).any()
+    return series.dtype.kind in "fb"
 
 
 def _categories(series: pd.Series) -> pd.Categorical:
-    return series.array if isinstance(series.dtype, pd.CategoricalDtype) else pd.Categorical(stripped_text(series))
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return series.array
+    return pd.Categorical(series if series.dtype.kind in "iu" else stripped_text(series))
 
 
 def _read(series: pd.Series, name: str) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.array
-    if series.dtype == object:
-        series = series.convert_dtypes()
-    if series.dtype.kind in "mMc":
-        raise DataError(f"Column {name!r} has the type {series.dtype}. Convert it to real numbers first.")
-    if pd.api.types.is_numeric_dtype(series) or series.dtype.kind == "b":
-        return _checked(series.to_numpy(dtype=float, na_value=np.nan), name)
-
-    text = stripped_text(series)
-    numbers, present = parse_numbers(text), text.notna().to_numpy()
-    words = present & np.isnan(numbers)
-    if not words.any():
-        return _checked(numbers, name)
-    if 2 * words.sum() <= present.sum():
-        raise DataError(
-            f"Column {name!r} is mostly numbers, but {words.sum():,} of its values are text, such as "
-            f"{text[words].iloc[0]!r}. List such values in missing_codes, put a lab result inside cens(), "
-            f"or write C({name}) if the column is categorical."
-        )
-    return pd.Categorical(text)
-
-
-def _checked(values: np.ndarray, name: str) -> np.ndarray:
-    sas_zeros = values == _SAS_ZERO
-    return np.where(sas_zeros, 0.0, values) if sas_zeros.any() else values
+    if series.dtype.kind in "fiub":
+        return _floats(series)
+    example = next(iter(series.dropna()), "")
+    if isinstance(example, datetime.date | datetime.time | datetime.timedelta | pd.Period):
+        raise dates_error(name, example)
+    if not isinstance(example, str | pd.Interval):
+        raise DataError(f"Column {name!r} holds values of the type {type(example).__name__}, not real numbers or text.")
+    column = numbers_or_labels(series, name)
+    return column if isinstance(column, pd.Categorical) else without_sas_zeros(column)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pandas as pd
 from pyarrow import ArrowException
@@ -13,16 +14,16 @@ from pyreadstat import PyreadstatError, ReadstatError
 from python_calamine import CalamineError
 
 from censjax.errors import DataError, OptionError, check_choice
-from censjax.inputs.files.layout import Layout
-from censjax.inputs.files.lines import delimited_lines, workbook_lines
+from censjax.inputs.files.delimited import read_delimited
 from censjax.inputs.files.selection import Columns
 from censjax.inputs.files.typed import STATISTICAL_READERS, read_parquet, read_statistical
+from censjax.inputs.files.workbook import read_workbook
 
 MAX_TEXT_BYTES = 4_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000
 
 _LAYOUT_OPTIONS = ("header_line", "skip_lines", "decimal", "na_values")
-_READER_ERRORS = (ArrowException, CalamineError, PyreadstatError, ReadstatError, csv.Error)
+_READER_ERRORS = (ArrowException, CalamineError, PyreadstatError, ReadstatError, csv.Error, BadZipFile)
 
 
 def read(
@@ -72,6 +73,9 @@ def read(
         raise OptionError(f"{name}= does not apply to a {file.suffix} file.")
 
     try:
+        limit = {read_delimited: MAX_TEXT_BYTES, read_workbook: MAX_WORKBOOK_BYTES}.get(reader)
+        if limit and (size := file.stat().st_size) > limit:
+            raise DataError(f"Its {size:,} bytes are over the limit of {limit:,}. Save it as Parquet.")
         return reader(file, columns, **given)
     except DataError as error:
         raise DataError(f"{file}: {error}") from None
@@ -87,33 +91,9 @@ def _is_line_number(value: Any) -> bool:
     return isinstance(value, Integral) and int(value) >= 1
 
 
-def _read_text(
-    path: Path, columns: Columns, separator: str | None = None, encoding: str = "utf-8", **layout: Any
-) -> pd.DataFrame:
-    _check_size(path, MAX_TEXT_BYTES)
-    try:
-        file = path.open(encoding=encoding, newline="")
-    except LookupError as error:
-        raise OptionError(f"There is no text encoding {encoding!r}.") from error
-    with file:
-        separator, lines = delimited_lines(file, separator)
-        return Layout(**layout).read(lines, columns, separator)
-
-
-def _read_workbook(path: Path, columns: Columns, sheet: str | None = None, **layout: Any) -> pd.DataFrame:
-    _check_size(path, MAX_WORKBOOK_BYTES)
-    # Stored numbers have a decimal point, as those of a comma-separated file do.
-    return Layout(**layout).read(workbook_lines(path, sheet, layout.get("decimal", ".")), columns, ",")
-
-
-def _check_size(path: Path, limit: int) -> None:
-    if (size := path.stat().st_size) > limit:
-        raise DataError(f"Its {size:,} bytes are over the limit of {limit:,}. Save it as Parquet.")
-
-
 _FORMATS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), (_read_text, ("separator", "encoding", *_LAYOUT_OPTIONS))),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (_read_workbook, ("sheet", *_LAYOUT_OPTIONS))),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), (read_delimited, ("separator", "encoding", *_LAYOUT_OPTIONS))),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (read_workbook, ("sheet", *_LAYOUT_OPTIONS))),
     **dict.fromkeys((".parquet", ".pq"), (read_parquet, ())),
     **dict.fromkeys(STATISTICAL_READERS, (read_statistical, ("encoding",))),
 }

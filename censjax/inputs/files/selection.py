@@ -28,5 +28,5 @@ def select(names: Sequence[str], columns: Columns) -> list[int]:
     table = table_of_names(named)
     for name in wanted:
         # This refuses a name that is absent or repeated.
-        table.series(name)
+        table.stored(name)
     return [names.index(name) for name in dict.fromkeys(wanted)]

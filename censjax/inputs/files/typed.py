@@ -1,13 +1,14 @@
 """Reads the formats that store each column's name and type: Parquet, Stata, SAS and SPSS."""
 
+import mmap
+import sys
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 import pyreadstat
-from pyarrow import parquet
 
 from censjax.errors import DataError
+from censjax.inputs.files.parquet import stream
 from censjax.inputs.files.selection import Columns, select
 
 MAX_VALUES = 500_000_000
@@ -22,11 +23,10 @@ STATISTICAL_READERS = {
 
 
 def read_parquet(path: Path, columns: Columns) -> pd.DataFrame:
-    with parquet.ParquetFile(path) as file:
-        wanted = _wanted(file.schema_arrow.names, columns, file.metadata.num_rows)
-        # As floats, which a missing value would make them, long ids could merge.
-        exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-        return file.read(wanted).to_pandas(ignore_metadata=True, types_mapper=exact.get)
+    whole = stream(path, sys.maxsize)
+    wanted = _wanted(whole.names, columns, whole.rows)
+    (frame,) = whole.frames(wanted.__contains__)
+    return frame[wanted]
 
 
 def read_statistical(path: Path, columns: Columns, encoding: str | None = None) -> pd.DataFrame:
@@ -34,8 +34,17 @@ def read_statistical(path: Path, columns: Columns, encoding: str | None = None) 
     reader = STATISTICAL_READERS[path.suffix.lower()]
     _, about = reader(path, metadataonly=True, encoding=encoding)
     wanted = _wanted(about.column_names, columns, about.number_rows or 0)
-    frame, _ = reader(path, usecols=wanted, encoding=encoding)
-    return pd.DataFrame(frame)[wanted]
+    frame = pd.DataFrame(reader(path, usecols=wanted, encoding=encoding)[0])[wanted]
+    if reader is pyreadstat.read_xport and _ends_inside_a_row(path, sum(about.variable_storage_width.values())):
+        raise DataError(f"It is cut short after {len(frame):,} rows. Download or copy it again.")
+    return frame
+
+
+def _ends_inside_a_row(path: Path, row_bytes: int) -> bool:
+    """A transport file does not state its rows, but is padded with blanks to whole records of 80 bytes."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        rest = (len(data) - data.find(b"HEADER RECORD*******OBS") - 80) % row_bytes
+        return bool(len(data) % 80 or rest >= 80 or data[len(data) - rest :].strip(b" \0"))
 
 
 def _wanted(names: list[str], columns: Columns, rows: int) -> list[str]:

@@ -20,7 +20,8 @@ from censjax.inputs.formula.functions import Category
 from censjax.inputs.formula.names import free_names
 from censjax.inputs.formula.syntax import INTERCEPT, Terms, expression_of, expressions
 from censjax.inputs.limits import check_level_count, check_size
-from censjax.inputs.table import Column, Table, label_of
+from censjax.inputs.table import Column, Table
+from censjax.inputs.text import label_of
 
 Design = dict[str, np.ndarray]
 """Coefficient names, in order, with their float64 columns (n,)."""

@@ -20,6 +20,7 @@ import pandas as pd
 from censjax.errors import CensjaxError, FormulaError
 from censjax.inputs.formula.functions import BUILT_IN, Category, function_named
 from censjax.inputs.formula.names import BINDERS, free_names
+from censjax.inputs.table import as_stored
 
 State = dict[str, dict[str, Any]]
 """What one expression has learnt, by the place in its tree."""
@@ -55,7 +56,7 @@ def evaluate(tree: ast.expr, code: str, columns: Mapping[str, Any], scope: Mappi
 
 def has_learnt(state: State) -> bool:
     """Whether an expression would have been another function of its row, had it first met other rows."""
-    return any(part.keys() - {"constant", "levels"} for part in state.values())
+    return any(part.keys() - {"constant", "levels", "layout"} for part in state.values())
 
 
 class _Program:
@@ -63,7 +64,7 @@ class _Program:
 
     def __init__(self, tree: ast.expr, columns: Mapping[str, Any], scope: Mapping[str, Any], state: State) -> None:
         self._scope, self._state, self._given = scope, state, columns
-        self._names: dict[str, Any] = {"_part_": self._part, "_like_": _like}
+        self._names: dict[str, Any] = {"_part_": self._part, "_like_": _like, "_is_in_": _is_in}
         self.columns: dict[str, pd.Series] = {}
         self._first, self._rows, self._opaque, self._places = False, -1, False, 0
         tree = copy.deepcopy(tree)
@@ -106,6 +107,10 @@ class _Program:
             owner = self._scope.get(node.value.id, BUILT_IN.get(node.value.id))
             if isinstance(owner, ModuleType) and hasattr(owner, node.attr):
                 return self._kept(self._bind(getattr(owner, node.attr)), place, False, inside_binder)
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "isin" and len(node.args) == 1:
+            operands = (self._rewritten(operand, inside_binder) for operand in (node.func.value, *node.args))  # type: ignore[attr-defined]
+            self._opaque = True
+            return _call("_is_in_", *operands)
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             node.func = self._function(node.func, inside_binder)
         for field, value in ast.iter_fields(node):
@@ -207,6 +212,8 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _like(column: Any, value: Any) -> Any:
     """A constant in the type of the column that it is compared with, since `2 == '2'` is silently false."""
+    if isinstance(value, list | tuple | set):
+        return [_like(column, item) for item in value] if isinstance(column, pd.Series) else value
     if not isinstance(column, pd.Series) or not isinstance(value, str | numbers.Real):
         return value
     labels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
@@ -217,4 +224,8 @@ def _like(column: Any, value: Any) -> Any:
             raise FormulaError(f"{column.name} holds numbers, so it never equals {value!r}.") from None
     if not isinstance(value, str) and labels is not column and pd.api.types.is_string_dtype(labels):
         return next(iter(labels[pd.to_numeric(labels, errors="coerce") == value]), value)
-    return value
+    return as_stored(value, column.to_numpy()) if isinstance(value, float) and column.dtype == float else value
+
+
+def _is_in(column: Any, values: Any) -> Any:
+    return column.isin(_like(column, values))

@@ -10,6 +10,8 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+import pandas as pd
+
 from censjax.errors import FormulaError
 from censjax.inputs.formula.evaluation import State, evaluate
 from censjax.inputs.formula.functions import BUILT_IN
@@ -21,7 +23,7 @@ from censjax.inputs.table import Table
 __all__ = ["Expression", "Scope", "caller_scope", "check_levels"]
 
 _BLANK_TESTS = ("isna", "isnull", "notna", "notnull", "fillna", "isnan", "isfinite", "nan_to_num")
-_LOOKUPS = ("isin", "eq", "ne", "map", "replace", "fillna")
+_LOOKUPS = ("isin", "eq", "ne", "map", "replace")
 
 
 def check_levels(column: Any, name: str) -> None:
@@ -127,4 +129,9 @@ class Expression:
 
     def evaluate(self, columns: Mapping[str, Any], scope: Mapping[str, Any], state: State | None = None) -> Any:
         """Run it. An empty `state` is filled with what it learns from these rows, and a filled one is reused."""
+        columns = dict(columns)
+        # Empty text is stored as missing.
+        for subject, texts in self._comparisons():
+            if "" in texts and isinstance(subject, ast.Name) and subject.id in columns:
+                columns[subject.id] = pd.Series(columns[subject.id]).astype(object).fillna("").to_numpy()
         return evaluate(self.tree, self.code, columns, scope, {} if state is None else state)

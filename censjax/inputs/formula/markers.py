@@ -1,4 +1,4 @@
-"""Reads the `cens(...)` marker: which rows are censored, at what limit and on which side."""
+"""Reads the `cens(...)` marker and the columns that it names."""
 
 import ast
 from collections.abc import Mapping
@@ -11,31 +11,15 @@ import pandas as pd
 from censjax.errors import DataError, FormulaError, OptionError
 from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.rows import Missing, RowMask
-from censjax.inputs.table import Column, Table, parse_numbers, stripped_text
+from censjax.inputs.formula.sides import ARGUMENT, LEAST_SQUARES, Flag, Reading, Recorded
+from censjax.inputs.laboratory import read_entry
+from censjax.inputs.rows import RowMask
+from censjax.inputs.table import Column, Table, is_missing, without_sas_zeros
+from censjax.inputs.text import is_placeholder, parse_numbers, stripped_text
 
-LEAST_SQUARES = ", so this is ordinary least squares"
+__all__ = ["LEAST_SQUARES", "Marker", "Reading"]
 
 _ARGUMENTS = ("x", "lower", "upper", "flag", "mixed")
-_NOT_DETECTED = ("nd", "n.d.", "bdl", "bql", "blq", "<lod", "<loq", "<dl", "not detected")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A censored column in its own units.
-
-    Attributes:
-        values: (n,) with a censored row's limit in place of its value.
-        side: (n,) -1 below the limit, +1 above it, 0 seen.
-        pile: the side at which the mixed model's independently censored rows are recorded.
-        limits: by side, a number or (n,) with NaN where a row's limit is not known.
-    """
-
-    values: np.ndarray
-    side: np.ndarray
-    pile: int
-    limits: Mapping[int, Any]
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -96,148 +80,142 @@ class Marker:
 
         Data that are not for `fitting` may well have no censored row. A missing value that is kept stays NaN.
         """
-        label = self.variable.label
-        lower, upper, flag = (self._numbers(name, table, scope, memory) for name in ("lower", "upper", "flag"))
-        values, written_side = self._values(table, scope, lower, memory)
-        limits = {side: limit for side, limit in ((-1, lower), (1, upper)) if limit is not None}
-        if fitting and not limits and written_side is None:
-            raise FormulaError(f"cens({label}) needs a limit: lower=, upper= or both.")
-        if len(limits) == 2 and (crossed := mask.keep & (limits[-1] >= limits[1])).any():
-            raise DataError(f"The lower limit of {label!r} is not below its upper limit in {crossed.sum():,} rows.")
+        memory = {} if memory is None else memory
+        state = memory.setdefault(Expression(self.call).code, {})
+        layout = state.setdefault("marker", {"layout": {}})["layout"]
+        values, written, blank = self._values(table, scope, memory)
+        limits = {end: self._numbers(name, table, scope, memory) for end, name in ARGUMENT.items()}
+        limits = {end: limit for end, limit in limits.items() if limit is not None}
+        for end in ARGUMENT.keys() - limits.keys():
+            if (bare := (written == end) & np.isnan(values)).any():
+                name, example = self.variable.code, table.stored(self.variable.label).iloc[bare.argmax()]
+                raise DataError(
+                    f"Column {name!r} holds {example!r} with no limit. State one: cens({name}, {ARGUMENT[end]}=...)."
+                )
+        flag = self._flag(table, scope, memory, layout) if "flag" in self.arguments else None
+        if flag and flag.worded:
+            limits |= {end: values for end in ARGUMENT.keys() - limits.keys() if (flag.marks == end).any()}
+        itself = set(self.variable.columns(table, scope))
+        own = frozenset(
+            end
+            for end, limit in limits.items()
+            if flag and np.ndim(limit)
+            if limit is values
+            or itself.intersection(self.arguments[ARGUMENT[end]].columns(table, scope))
+            or layout.setdefault(f"own {end}", np.array_equal(limit, values, equal_nan=True) and not flag.marks.all())
+        )
+        variable, mixed = self.variable, self.is_mixed(scope)
+        recorded = Recorded(variable.label, variable.code, values, written, limits, own, flag, mixed, blank, layout)
+        return recorded.read(mask, fitting, keep_missing)
 
-        side = np.zeros(table.rows, dtype=np.int8)
-        for direction, limit in limits.items():
-            side += np.int8(direction) * _at_or_beyond(values, limit, direction)
-        notes: tuple[str, ...] = ()
-        if flag is not None:
-            unflagged = int(np.count_nonzero(mask.keep & (side != 0) & (flag == 0)))
-            side = self._flagged_side(flag, values, limits, mask)
-            if unflagged:
-                notes = (f"{unflagged:,} rows of {label} at or beyond a limit are not flagged, and count as seen.",)
-
-        written = np.zeros(table.rows, dtype=bool) if written_side is None else written_side != 0
-        absent = np.isnan(values) & (side == 0) & ~written
-        if not keep_missing:
-            mask.drop(absent, Missing(f"{label} is missing"))
-        mask.drop(np.isnan(values) & written, Missing(f"the limit of {label} is missing"))
-        observed = values
-        for direction, limit in limits.items():
-            at_limit = (side == direction) & ~written
-            # With a flag, a row that is seen needs no limit.
-            needed = at_limit if flag is not None else ~written & ~absent
-            mask.drop(np.isnan(limit) & needed, Missing(f"the limit of {label} is missing"))
-            values = np.where(at_limit, limit, values)
-        if written_side is not None:
-            side = np.where(written, written_side, side)
-            for direction in np.unique(written_side[written]).tolist():
-                limits[direction] = np.where(written_side == direction, values, limits.get(direction, np.nan))
-        if fitting:
-            idle = {end: limit for end, limit in limits.items() if not (mask.keep & (side == end)).any()}
-            piles = _missed_piles(label, observed[mask.keep & ~absent & (side == 0)], idle) if idle else ()
-            notes += piles if side[mask.keep].any() else (f"No row of {label} is censored{LEAST_SQUARES}.", *piles)
-        has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
-        return Reading(values, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
+    def _argument(self, argument: str, table: Table) -> Expression:
+        """A column may also be named in quotes, as in lower="limit"."""
+        tree = self.arguments[argument].tree
+        if isinstance(tree, ast.Constant) and isinstance(tree.value, str):
+            table.require(tree.value)
+            return Expression(ast.Name(tree.value))
+        return self.arguments[argument]
 
     def _numbers(self, argument: str, table: Table, scope: Scope, memory: Memory | None = None) -> Any:
-        """An argument as a scalar or a column, or None if it was not given."""
+        """An argument as a scalar or a column, or None if it was not given. A row that lacks an input is NaN."""
         if argument not in self.arguments:
             return None
-        expression = self.arguments[argument]
-        if isinstance(expression.tree, ast.Constant) and isinstance(expression.tree.value, str):
-            return table.numbers(expression.tree.value)
-        columns = {name: table.values(name) for name in expression.columns(table, scope)}
-        if expression.column in columns:
+        expression = self._argument(argument, table)
+        if expression.column in table:
             return table.numbers(expression.label)
+        tested = expression.tested_for_blanks
+        labelled = expression.labelled | (tested if argument == "flag" else set())
+        columns = {name: table.values(name, labels=name in labelled) for name in expression.columns(table, scope)}
         # An argument is evaluated on all the rows, and the same code in a term only on the kept ones.
         state = None if memory is None else memory.setdefault(f"{argument}={expression.code}", {})
+        result = expression.evaluate(columns, scope, state)
         try:
-            result = np.asarray(expression.evaluate(columns, scope, state), dtype=float)
+            result = result.to_numpy(float, na_value=np.nan) if isinstance(result, pd.Series) else result
+            result = np.asarray(result, dtype=float)
         except (TypeError, ValueError) as error:
             raise FormulaError(f"In cens(), {expression.code} must give numbers: {error}") from error
         if result.shape not in ((), (table.rows,)) or (result.ndim == 0 and np.isnan(result)):
             raise FormulaError(f"In cens(), {expression.code} must be a number or a column.")
-        absent = np.any([pd.isna(column) for column in columns.values()], axis=0)
-        if argument == "x" and (undefined := np.isnan(result) & ~absent).any():
+        absent = np.any([is_missing(column) for name, column in columns.items() if name not in tested], axis=0)
+        if argument == "x" and not tested and (undefined := np.isnan(result) & ~absent).any():
             raise DataError(
                 f"{expression.code} is undefined in {undefined.sum():,} rows. Put the transform outside cens()."
             )
         # A comparison such as `code == 1` would turn a missing value into False.
         return np.where(absent, np.nan, result)
 
-    def _values(
-        self, table: Table, scope: Scope, lower: Any, memory: Memory | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The variable's values and, if it is text such as "<0.05", the side that each row states."""
-        name = self.variable.column
-        if name and not pd.api.types.is_numeric_dtype(series := table.series(name)):
-            values, side = _read_lab_results(stripped_text(series), name, lower)
+    def _values(self, table: Table, scope: Scope, memory: Memory) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The variable's values, the side that text such as "<0.05" states, and which cells are empty."""
+        name, side = self.variable.column, np.zeros(table.rows, dtype=np.int8)
+        if name and table.stored(name).dtype.kind == "O":
+            values, side = _read_results(table.series(name), name)
         else:
-            values, side = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows), None
+            values = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows)
         # log(0) inside the marker is a fine way to be below a limit, but inf in the data is a fault.
         if name and np.isinf(values).any():
             raise DataError(f"{name!r} is infinite in {np.isinf(values).sum():,} rows.")
-        return values, side
+        blank = np.isnan(values) & (side == 0)
+        return values, side, blank & ~table.coded(name) if name and blank.any() else blank
 
-    def _flagged_side(self, flag: Any, values: np.ndarray, limits: Mapping[int, Any], mask: RowMask) -> np.ndarray:
-        label, flag = self.arguments["flag"].label, np.broadcast_to(flag, values.shape)
-        invalid = ~np.isin(flag, (0, 1)) & ~np.isnan(flag)
-        if invalid.any():
-            raise DataError(f"The flag {label!r} must be 0, 1, True or False, but holds {flag[invalid][0]:g}.")
-        mask.drop(np.isnan(flag) & ~np.isnan(values), Missing(f"{label} is missing"))
-        if len(limits) < 2:
-            return np.where(flag == 1, next(iter(limits), 0), 0).astype(np.int8)
-        if (blank := mask.keep & (flag == 1) & np.isnan(values)).any():
+    def _flag(self, table: Table, scope: Scope, memory: Memory, layout: dict[Any, bool]) -> Flag:
+        expression = self._argument("flag", table)
+        names, worded = expression.columns(table, scope), False
+        texts = [name for name in names if table.stored(name).dtype.kind == "O"]
+        if expression.column in texts:
+            marks, worded = _read_remarks(table.series(expression.label), expression)
+        else:
+            marks = np.broadcast_to(self._numbers("flag", table, scope, memory), table.rows)
+        if (invalid := ~np.isin(marks, (-1, 0, 1)) & ~np.isnan(marks)).any():
             raise DataError(
-                f"{blank.sum():,} rows that {label!r} flags have no value, so with two limits their side is unknown. "
-                "Store the limit in those rows."
+                f"The flag {expression.label!r} must be 0, 1, True or False, or -1 for below and 1 for above, but "
+                f"holds {marks[invalid][0]:g}. For other codes write a test, such as flag=(code == 2)."
             )
-        to_lower, to_upper = (np.nan_to_num(np.abs(values - limits[side]), nan=np.inf) for side in (-1, 1))
-        return np.where(flag == 1, np.where(to_lower <= to_upper, -1, 1), 0).astype(np.int8)
+        if (blank := np.isnan(marks)).any() or expression.tested_for_blanks:
+            coded = np.any([np.zeros(table.rows, dtype=bool), *map(table.coded, names)], axis=0)
+            # A remark is left blank for a measured value. Among many zeros, a blank is a missing flag.
+            remark = worded or bool(set(texts) & expression.labelled) or (blank & ~coded).sum() >= (marks == 0).sum()
+            marks = np.where(blank & ~coded & layout.setdefault("remark", bool(remark)), 0, marks)
+            # A test for blanks is not meant for missing codes, if there are true blanks for it to find.
+            for name in expression.tested_for_blanks.intersection(names):
+                if (is_missing(table.values(name, labels=True)) & ~table.coded(name)).any():
+                    marks = np.where(table.coded(name), np.nan, marks)
+        layout["signed"] = layout.get("signed", False) or worded or bool((marks == -1).any())
+        return Flag(expression.code, marks, layout["signed"], worded)
 
     def other_columns(self, table: Table, scope: Scope) -> dict[str, Column]:
         """The columns that the transform around the marker uses, as `size` in `log(cens(x, ...) / size)`."""
         outside = self.factor.replacing(self.call, ast.Constant(0))
-        return {name: table.values(name) for name in outside.columns(table, scope)}
+        return {name: table.values(name, labels=name in outside.labelled) for name in outside.columns(table, scope)}
 
 
-def _at_or_beyond(values: np.ndarray, limit: Any, direction: int) -> np.ndarray:
-    beyond = values <= limit if direction < 0 else values >= limit
-    # A code that was stored in 32 bits differs from the number that the user types.
-    with np.errstate(over="ignore"):
-        return beyond | (values == np.asarray(limit).astype(np.float32))
+def _read_results(series: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
+    places, texts = pd.factorize(stripped_text(series))
+    values, sides = np.append(parse_numbers(texts), np.nan), np.zeros(len(texts) + 1, dtype=np.int8)
+    words = np.flatnonzero(np.isnan(values[:-1]))
+    for place, text in zip(words, texts[words], strict=True):
+        entry = read_entry(text)
+        if entry is None or (np.isnan(entry.number) and not entry.side):
+            advice = "Write a result beyond a limit as '<0.05', '>5' or 'ND', with a decimal point and no unit"
+            if is_placeholder(text):
+                advice = "If it marks a non-detect, write 'ND'. If nothing was measured, list it in missing_codes"
+            raise DataError(f"Column {name!r} holds {text!r}, which is neither a number nor a limit. {advice}.")
+        values[place], sides[place] = entry
+    return without_sas_zeros(values)[places], sides[places]
 
 
-def _read_lab_results(text: pd.Series, name: str, lower: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    def where(condition: pd.Series) -> np.ndarray:
-        return condition.to_numpy(dtype=bool, na_value=False)
-
-    side = where(text.str.match("[>≥]")).astype(np.int8) - where(text.str.match("[<≤]"))
-    values = parse_numbers(text.str.replace(r"^[<>≤≥]=?\s*", "", regex=True))
-    undetected = where(text.str.lower().isin(_NOT_DETECTED))
-    unreadable = np.isnan(values) & where(text.notna()) & ~undetected
-    if unreadable.any():
-        raise DataError(
-            f"Column {name!r} holds {text[unreadable].iloc[0]!r}, which is neither a number nor a limit such as "
-            "'<0.05'. If it means that there is no value, list it in missing_codes."
-        )
-    if undetected.any():
-        if lower is None:
-            example = text[undetected].iloc[0]
-            raise DataError(f"Column {name!r} holds {example!r} with no limit. State one: cens({name}, lower=...).")
-        values, side = np.where(undetected, lower, values), np.where(undetected, -1, side)
-    return values, side if side.any() else None
-
-
-def _missed_piles(label: str, values: np.ndarray, limits: Mapping[int, Any]) -> tuple[str, ...]:
-    """Point out a pile of values at an end whose limit catches no row. One that the limit just misses is an error."""
-    distinct, counts = np.unique(values, return_counts=True)
-    notes: tuple[str, ...] = ()
-    for direction, limit in limits.items() if len(values) else ():
-        end = 0 if direction < 0 else -1
-        if counts[end] >= max(3, 3 * np.median(counts)):
-            pile = f"{counts[end]:,} rows pile up at {distinct[end]:.12g}"
-            if np.ndim(limit) == 0 and 0 < abs(limit - distinct[end]) <= 1e-3 * abs(distinct[end]):
-                raise DataError(f"No row of {label!r} reaches the limit {limit:.12g}, but {pile}. Use that limit.")
-            which = "lower" if direction < 0 else "upper"
-            notes += (f"No row of {label} is at its {which} limit, but {pile}: check the limit.",)
-    return notes
+def _read_remarks(series: pd.Series, flag: Expression) -> tuple[np.ndarray, bool]:
+    """A flag that is stored as text, and whether it is in words or signs and not in digits."""
+    places, texts = pd.factorize(stripped_text(series).str.lower().replace({"true": "1", "false": "0"}))
+    marks = np.append(parse_numbers(texts), np.nan)
+    words = np.flatnonzero(np.isnan(marks[:-1]))
+    for place in words:
+        if (entry := read_entry(texts[place])) is None:
+            example = stripped_text(series).iloc[np.argmax(places == place)]
+            raise DataError(
+                f"The flag {flag.label!r} holds {example!r}, which says neither '<' nor '>'. Name the remarks that "
+                f"mean censored, as in flag={flag.code}.isin(['<', 'ND'])."
+            )
+        marks[place] = entry.side
+    if len(words) not in (0, len(texts)):
+        raise DataError(f"The flag {flag.label!r} holds both numbers and text, such as {texts[words[0]]!r}.")
+    return without_sas_zeros(marks)[places], len(words) > 0
