@@ -1,5 +1,7 @@
+import multiprocessing
+import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +90,42 @@ def test_a_checkpoint_from_other_settings_is_refused_and_kept(tmp_path, change, 
     with pytest.raises(cj.OptionError, match=f"different {message}"):
         run(checkpoint=path, reps=200, **change)
     assert path.read_bytes() == before
+
+
+def test_a_second_run_cannot_overwrite_a_checkpoint_in_use(tmp_path, monkeypatch):
+    path, whole, refused = tmp_path / "run.npz", program.Program.run, []
+
+    def with_a_rival(self, first, device=None):
+        if not first:
+            with pytest.raises(cj.OptionError, match="Another run") as raised:
+                run(checkpoint=path, reps=5)
+            refused.append(raised)
+        return whole(self, first, device)
+
+    monkeypatch.setattr(program.Program, "run", with_a_rival)
+    run(checkpoint=path)
+    assert refused and cj.load_monte_carlo(path).reps == 100 and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_checkpoint_that_cannot_be_written_loses_nothing(tmp_path, monkeypatch, caplog):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(cj.OptionError, match="cannot be written"):
+        run(checkpoint=tmp_path / ("n" * 251))
+    run(checkpoint=(path := tmp_path / "run.npz"))
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert run(checkpoint=path, reps=200).reps == 200 and "No space left" in caplog.text
+    assert cj.load_monte_carlo(path).reps == 100 and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_an_executor_that_forks_is_refused():
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        pytest.raises(cj.OptionError, match="spawn"),
+    ):
+        run(executor=pool)
 
 
 def test_another_file_is_not_overwritten(tmp_path):

@@ -1,13 +1,12 @@
 """Sends a command's result to the screen, or to a file that is replaced whole or not at all."""
 
 import os
-import secrets
-import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from censjax.errors import OptionError
+from censjax.runtime.files import replacing
 
 FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".tex": "latex"}
 
@@ -36,18 +35,8 @@ def write(content: str, output: str | None) -> None:
         encoding = sys.stdout.encoding or "utf-8"
         sys.stdout.write(content.encode(encoding, "backslashreplace").decode(encoding))
         return
-    target = Path(output).expanduser().resolve()
-    # A rename within one folder is atomic.
-    draft = target.with_name(f".censjax-{secrets.token_hex(8)}")
     try:
-        with draft.open("x", encoding="utf-8") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+        with replacing(Path(output).expanduser().resolve(), "x", "utf-8") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
     except OSError as error:
         raise OptionError(f"Cannot write {output}: {error.strerror}.") from error
-    finally:
-        draft.unlink(missing_ok=True)

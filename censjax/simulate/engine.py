@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import cycle
 from numbers import Integral
 from pathlib import Path
@@ -17,6 +17,7 @@ from tqdm import tqdm
 from censjax.core.arrays import Array, on_accelerator
 from censjax.errors import OptionError
 from censjax.runtime.devices import cores, in_order
+from censjax.runtime.forks import USE_SPAWN, require_own_process
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
 from censjax.simulate.program import Program, Records, run_packed
@@ -56,16 +57,29 @@ def monte_carlo(
         if not isinstance(value, Integral) or value < least:
             raise OptionError(f"{option} must be a whole number of at least {least}, not {value!r}.")
     truth = {str(name): float(value) for name, value in truth.items()}
-    path = None if checkpoint is None else Path(checkpoint)
+    path = None if checkpoint is None else Path(checkpoint).expanduser().resolve()
     if path and not path.parent.is_dir():
         raise OptionError(f"The checkpoint's folder {path.parent} does not exist.")
+    require_own_process()
+    if (context := getattr(executor, "_mp_context", None)) and context.get_start_method() == "fork":
+        raise OptionError(f"The executor forks its workers, and JAX cannot run in those. {USE_SPAWN}")
     program = Program(design, dict(estimators), tuple(truth), int(seed), chunk, int(reps))
+    # A checkpoint that already holds enough is only read.
+    writes = path and not (path.exists() and storage.load_monte_carlo(path).reps >= reps)
+    with storage.claimed(path) if path and writes else nullcontext():
+        return _run(program, truth, path, executor, progress)
+
+
+def _run(
+    program: Program, truth: dict[str, float], path: Path | None, executor: Executor | None, progress: bool
+) -> MonteCarlo:
+    reps = program.reps
     parts = [_resume(path, program, truth)] if path and path.exists() else []
     done, saved = sum(_length(part) for part in parts), time.monotonic()
 
     def so_far(most: int | None = None) -> MonteCarlo:
         joined = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:most], *parts)
-        return MonteCarlo(truth, int(seed), {name: joined[name] for name in estimators})
+        return MonteCarlo(truth, program.seed, {name: joined[name] for name in program.estimators})
 
     bar = tqdm(total=reps, initial=min(done, reps), unit="rep", delay=2, leave=False, disable=not progress)
     resumed = done

@@ -1,6 +1,7 @@
 """The compiled program that simulates and fits a chunk of replications."""
 
 import pickle
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -16,6 +17,8 @@ from censjax.core.arrays import Array, on_accelerator, to_numpy
 from censjax.core.solve.newton import Status
 from censjax.core.user_functions import Fingerprinted
 from censjax.errors import OptionError
+from censjax.inputs.snapshot import snapshot
+from censjax.runtime.forks import require_own_process
 from censjax.simulate.designs import Estimator
 
 Records = dict[str, dict[str, np.ndarray]]
@@ -51,7 +54,7 @@ class Program:
     def shape(self) -> tuple[int, int]:
         """The replications in a chunk, and how many of them run side by side under `vmap`."""
         with jax.enable_x64(True):
-            sample = jax.eval_shape(self.simulate, replication_key(0, 0))
+            sample = jax.eval_shape(lambda key: self.simulate(key), replication_key(0, 0))
         needed = _WORKSPACE * 8 * max(sum(leaf.size for leaf in jax.tree.leaves(sample)), 1)
         budget = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 2
         fitting = int(np.clip(budget // needed, 1, 2**14 if on_accelerator() else _CPU_CHUNK))
@@ -83,7 +86,7 @@ class Program:
             each = partial(jax.lax.map, batch_size=self.shape[1])
             return each(partial(fit, seed), each(partial(draw, seed), numbers))
 
-        return _shared(Fingerprinted.of(jax.jit(run), *self._arguments(0))).function
+        return _shared(Fingerprinted.of(run, *self._arguments(0)))
 
     def _record(self, name: str, fit: Any) -> dict[str, Array]:
         params = getattr(fit, "coef", getattr(fit, "params", fit))
@@ -114,8 +117,13 @@ class Program:
 
     def packed(self) -> bytes:
         """The program for `run_packed`, with its chunk size settled here so that every worker agrees."""
+        # cloudpickle would send a module's function by name, without the variables that it reads.
+        frozen = replace(
+            self, simulate=snapshot(self.simulate), estimators=snapshot(self.estimators), chunk=self.shape[0]
+        )
         try:
-            return cloudpickle.dumps(replace(self, chunk=self.shape[0]))
+            # With a token, no worker takes it for an earlier run's, whose callbacks may have given other numbers.
+            return cloudpickle.dumps((frozen, secrets.token_bytes()))
         except (TypeError, pickle.PicklingError) as error:
             raise OptionError(f"The design and estimators cannot be sent to the executor: {error}") from error
 
@@ -128,9 +136,10 @@ def _shared(program: Fingerprinted) -> Fingerprinted:
 
 def run_packed(packed: bytes, first: int) -> Records:
     """Run a chunk in a worker, which compiles the program once."""
+    require_own_process()
     return _unpacked(packed).run(first)
 
 
 @lru_cache(maxsize=2)
 def _unpacked(packed: bytes) -> Program:
-    return cloudpickle.loads(packed)
+    return cloudpickle.loads(packed)[0]

@@ -1,7 +1,8 @@
 """From a user's moment function to a conditional-moment model, in which endogenous variables may be missing."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
@@ -11,13 +12,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array
+from censjax.core.jaxprs import not_smooth_in
 from censjax.core.user_functions import Fingerprinted
-from censjax.errors import CensjaxError, DataError, OptionError
+from censjax.errors import CensjaxError, ConvergenceError, DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.formula.expressions import check_levels
 from censjax.inputs.limits import check_size
 from censjax.inputs.moments.conditioning import Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
+from censjax.inputs.snapshot import snapshot
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 
@@ -84,12 +87,13 @@ class TracedFunction:
     program: Fingerprinted
     columns: tuple[str, ...]
     size: int
+    _source: tuple[RowCallable, Parameters, list[str]] = field(compare=False)
 
     @classmethod
     def of(cls, function: RowCallable, parameters: Parameters, table: Table) -> "TracedFunction":
         names, read = table.names, dict[str, Array]()
 
-        def call(flat: Array, value: Callable[[str], Array]) -> Array:
+        def call(function: RowCallable, flat: Array, value: Callable[[str], Array]) -> Array:
             parts = jax.tree.leaves(function(parameters.unflatten(flat), _Row(names, value)))
             return jnp.concatenate([jnp.ravel(part) for part in parts], dtype=float)
 
@@ -98,9 +102,11 @@ class TracedFunction:
             read[name] = np.float64(0)
             return jnp.zeros(())
 
+        # A callback, a derivative rule or a pickle would otherwise read the user's variables as they are later.
+        frozen = snapshot(function)
         try:
-            size = jax.eval_shape(lambda flat: call(flat, record), parameters.flat).size
-            program = Fingerprinted.of(jax.jit(lambda flat, row: call(flat, row.__getitem__)), parameters.flat, read)
+            size = jax.eval_shape(lambda flat: call(function, flat, record), parameters.flat).size
+            program = Fingerprinted.of(lambda flat, row: call(frozen, flat, row.__getitem__), parameters.flat, read)
         except CensjaxError:
             raise
         except (AttributeError, TypeError, LookupError, ValueError) as error:
@@ -108,19 +114,35 @@ class TracedFunction:
                 "The function must take the parameters and one row, and use jax.numpy with no Python `if` on "
                 f"their values. It raised {type(error).__name__}: {str(error).splitlines()[0]}"
             ) from error
-        return cls(program, tuple(read), size)
+        return cls(program, tuple(read), size, (frozen, parameters, names))
 
     def __call__(self, flat: Array, row: Mapping[str, Array]) -> Array:
-        return self.program.function(flat, {name: row[name] for name in self.columns})
+        return self.program(flat, {name: row[name] for name in self.columns})
+
+    @contextmanager
+    def blamed_if_not_smooth(self) -> Iterator[None]:
+        """Around a fit. A jump or a kink in the parameters is a likelier cause of failure than the data are."""
+        try:
+            yield
+        except (ConvergenceError, IdentificationError) as error:
+            if rough := not_smooth_in(self.program.program, 0):
+                raise type(error)(
+                    f"The fit failed, and the function takes {' and '.join(rough)} of its parameters, so it may not be "
+                    "smooth in them. The solver and the standard errors need two derivatives. Smooth it, for example "
+                    "with jax.nn.sigmoid(r / h) for r > 0, or jnp.sqrt(r**2 + h**2) for abs(r), where h is small. If "
+                    "it is smooth already, try other starting values, and check that each parameter matters."
+                ) from error
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot store a lambda or a notebook's function.
-        return _unpickled, (cloudpickle.dumps((self.program.function.__wrapped__, self.columns, self.size)),)
+        return _unpickled, (cloudpickle.dumps(self._source),)
 
 
 def _unpickled(packed: bytes) -> TracedFunction:
-    function, columns, size = cloudpickle.loads(packed)
-    return TracedFunction(Fingerprinted(jax.jit(function), packed), columns, size)
+    function, parameters, names = cloudpickle.loads(packed)
+    with jax.enable_x64(True):
+        return TracedFunction.of(function, parameters, Table({name: [0.0] for name in names}))
 
 
 class _Row(Mapping[str, Array]):

@@ -1,0 +1,74 @@
+"""A function that is used again with other numbers gives the other result, and with the same ones compiles nothing."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import censjax as cj
+from censjax.core.user_functions import Fingerprinted
+
+LEVELS = np.zeros(200)
+FRAME = pd.DataFrame({"y": np.random.default_rng(0).normal(size=120), "k": np.arange(120) % 3})
+
+
+def from_a_global(x):
+    return x + jnp.asarray(LEVELS)[77]
+
+
+def shifts(level):
+    """Functions that add a number, which each has hidden in another way."""
+    table = np.zeros(200)
+    table[77], LEVELS[77] = level, level
+    return {
+        "array": lambda x: x + jnp.asarray(table).sum(),
+        "global": from_a_global,
+        "nested": jax.jit(lambda x: jax.lax.cond(x < 1e9, lambda: x + jnp.asarray(table)[77], lambda: x)),
+        "callback": lambda x: (
+            x + jax.pure_callback(lambda: table[77], jax.ShapeDtypeStruct((), float), vmap_method="sequential")
+        ),
+    }
+
+
+@pytest.fixture(params=shifts(0))
+def shift(request):
+    return lambda level: shifts(level)[request.param]
+
+
+def test_equal_programs_are_those_with_equal_numbers():
+    def program(level, scale=1.0):
+        table, key = np.full(200, level), jax.random.key(0)
+        return Fingerprinted.of(lambda x: jax.nn.softplus(scale * x + table) * jax.random.normal(key, (200,)), 1.0)
+
+    def with_rule(slope):
+        own = jax.custom_jvp(lambda x: x)
+        own.defjvps(lambda tangent, *_: slope * tangent)
+        return Fingerprinted.of(own, 1.0)
+
+    with jax.enable_x64(True):
+        assert program(1.0) == program(1.0) and hash(program(1.0)) == hash(program(1.0))
+        assert program(1.0) not in (program(2.0), program(1.0, 1 + 1e-15)) and with_rule(1.0) != with_rule(2.0)
+
+
+@pytest.mark.parametrize("pool", [nullcontext, ThreadPoolExecutor])
+def test_a_second_monte_carlo_uses_the_second_numbers(shift, pool):
+    for level in (1.0, 50.0):
+        with pool() as executor:
+            options = {"truth": {"m": level}, "reps": 2, "progress": False, "executor": executor}
+            runs = cj.monte_carlo(lambda key: jnp.zeros(()), {"mean": shift(level)}, **options)
+        assert runs.estimates()["mean"].tolist() == [level, level]
+
+
+def test_a_second_fit_uses_the_second_numbers_and_the_first_keeps_its_own(shift):
+    def fit(add):
+        return cj.likelihood(lambda p, row: -((add(row["y"]) - p["m"]) ** 2), FRAME, start={"m": 0.0})
+
+    first, second = fit(shift(1.0)), fit(shift(50.0))
+    for level, result in ((1, first), (50, second), (1, pickle.loads(pickle.dumps(first)))):
+        assert result.params["m"] == pytest.approx(FRAME["y"].mean() + level)
+        assert result.conf_int(method="lr").to_numpy().mean() == pytest.approx(result.params["m"], abs=1e-4)
