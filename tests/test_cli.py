@@ -1,6 +1,7 @@
 """The command line gives Python's numbers, and one clear line on bad input."""
 
 import contextlib
+import csv
 import inspect
 import io
 import json
@@ -99,12 +100,41 @@ def test_replicate_in_every_format(run):
         (["mle", "data.csv", FORMULA, "-o", "data.csv"], "would replace the data"),
         (["mle", "data.csv", FORMULA, "-o", "absent/fit.txt"], "does not exist"),
         (["mle", "data.csv", FORMULA, "-o", "fit.docx"], "--format"),
+        *(
+            (["mle", "data.csv", FORMULA, "--proxy", f"I({code})"], "is not allowed here")
+            for code in (
+                "open('made', 'w')",
+                "w0.to_csv('made')",
+                "np.save('made', w0)",
+                "w0.__class__",
+                "(lambda: 1)()",
+            )
+        ),
+        (["mle", "data.csv", "y ~ cens(x, lower=eval('0'))"], "eval is not allowed"),
+        (["mle", "data.csv", FORMULA + " + w0.map(main)"], "no column 'main'"),
         (["replicate", "everything"], "name must be one of"),
     ],
 )
 def test_bad_input_gets_one_line(run, arguments, message):
     printed = run(*arguments, status=1)
     assert printed.out == "" and printed.err.count("\n") == 1 and message in printed.err
+    assert os.listdir() == ["data.csv"]
+
+
+def test_no_text_can_start_a_cell_of_its_own_in_csv():
+    names = ["b\r=1+1", "c\n@d", "e;=1", "f\t-1", ' "=g', "plain, too", "a - b"]
+    written = render(pd.DataFrame({"x": -1.5, "y": np.nan}, index=pd.Index(names, name="term")), "csv")
+    rows = list(csv.reader(io.StringIO(written, newline="")))
+    assert [[row[0].replace("'", ""), *row[1:]] for row in rows[1:]] == [[name, "-1.5", ""] for name in names]
+    for separator in ",;\t":
+        cells = (cell for row in csv.reader(io.StringIO(written, newline=""), delimiter=separator) for cell in row)
+        assert not any(cell.lstrip().startswith(("=", "@", "-")) for cell in cells if cell != "-1.5")
+
+
+def test_symbols_are_spelt_for_latex():
+    written = render(pd.DataFrame({"β ≥ 2 µg/m³": [1]}, index=["PM₂ ć é\r中"]), "latex")
+    assert r"\ensuremath{\beta} \ensuremath{\geq} 2 {\ensuremath{\mu}}g/m\textsuperscript{3}" in written
+    assert r"PM\textsubscript{2} \'{c} é {\ifdefined\Umathchar\symbol{20013}\else(U+4E2D)\fi}" in written
 
 
 def test_a_wide_table_is_turned_to_fit_a_page():

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from censjax.inputs.files.selection import table_of_names
-from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.listed import require_listed
 from censjax.inputs.formula.syntax import expressions, parse_formula, parse_right_side
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
@@ -14,9 +15,10 @@ _NAMES = ("weights", "cluster", "strata", "substitute", "known_mean")
 
 def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -> list[str]:
     """The columns that a formula and its options use, given the names of all the file's columns."""
-    parsed, table, scope = parse_formula(formula), table_of_names(names), caller_scope()
+    parsed, table, scope = parse_formula(formula), table_of_names(names), Scope()
     terms = [parsed.outcome, *parsed.regressors, *parsed.instruments]
     terms += [term for option in _TERMS if option in options for term in parse_right_side(options[option], option)]
+    require_listed(expressions(terms))
     needed = []
     for factor in expressions(terms):
         needed += [factor.column] if factor.column else factor.columns(table, scope)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from censjax.report import text
-from censjax.report.escape import for_latex, for_spreadsheet
+from censjax.report.escape import csv_line, for_latex
 from censjax.report.fits import Fit, Fits, is_comparison, named_fits
 from censjax.report.tables import latex_tabular, table
 from censjax.version import __version__
@@ -38,8 +38,8 @@ def _frame(frame: pd.DataFrame, style: str) -> str:
     if style == "json":
         return _json(frame.reset_index().to_dict("records"))
     if style == "csv":
-        safe = frame.reset_index().map(for_spreadsheet).rename(columns=for_spreadsheet)
-        return safe.to_csv(index=False, lineterminator="\n")
+        flat = frame.reset_index()
+        return "".join(map(csv_line, [flat.columns, *flat.to_numpy(dtype=object, na_value="")]))
     cells = frame.map(lambda cell: text.number(cell) if isinstance(cell, float) else str(cell)).mask(frame.isna(), "")
     if len(cells.columns) > _WIDEST and cells.index.nlevels == 1:
         cells = cells.T
