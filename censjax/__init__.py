@@ -16,23 +16,22 @@ from censjax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from censjax import core
+    from censjax.estimators.censored.mle import mle
+    from censjax.estimators.censored.ols import censoring_bias_test, ols
+    from censjax.estimators.censored.sensitivity import sensitivity
+    from censjax.estimators.censored.theory import efficiency, expansion_bias
     from censjax.estimators.compare import compare
-    from censjax.estimators.mle import mle
     from censjax.estimators.moments.sel import sel
-    from censjax.estimators.ols import censoring_bias_test, ols
     from censjax.estimators.own_mle import likelihood
-    from censjax.estimators.sensitivity import sensitivity
-    from censjax.estimators.theory import efficiency, expansion_bias
     from censjax.inputs.files.parquet import stream
     from censjax.inputs.files.reader import read
     from censjax.report import plot
     from censjax.report.adapters import for_maketables, for_summary_col
     from censjax.report.tables import table
-    from censjax.results.censored import MLEResult
+    from censjax.results.censored.ols import OLSResult
+    from censjax.results.censored.result import JointResult, MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
-    from censjax.results.joint import JointResult
     from censjax.results.moments.result import SELResult
-    from censjax.results.ols import OLSResult
     from censjax.results.result import Result, Test
     from censjax.simulate.checkpoint import load_monte_carlo
     from censjax.simulate.designs import Design, design
@@ -93,23 +92,23 @@ _HOMES = {
     "replicate": "simulate.replications",
     "CensoredComparison": "results.comparison",
     "Comparison": "results.comparison",
-    "JointResult": "results.joint",
-    "MLEResult": "results.censored",
-    "OLSResult": "results.ols",
+    "JointResult": "results.censored.result",
+    "MLEResult": "results.censored.result",
+    "OLSResult": "results.censored.ols",
     "Result": "results.result",
     "SELResult": "results.moments.result",
     "Test": "results.result",
-    "censoring_bias_test": "estimators.ols",
+    "censoring_bias_test": "estimators.censored.ols",
     "compare": "estimators.compare",
-    "efficiency": "estimators.theory",
-    "expansion_bias": "estimators.theory",
+    "efficiency": "estimators.censored.theory",
+    "expansion_bias": "estimators.censored.theory",
     "for_maketables": "report.adapters",
     "for_summary_col": "report.adapters",
-    "mle": "estimators.mle",
-    "ols": "estimators.ols",
+    "mle": "estimators.censored.mle",
+    "ols": "estimators.censored.ols",
     "read": "inputs.files.reader",
     "sel": "estimators.moments.sel",
-    "sensitivity": "estimators.sensitivity",
+    "sensitivity": "estimators.censored.sensitivity",
     "table": "report.tables",
 }
 

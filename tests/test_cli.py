@@ -19,7 +19,7 @@ import censjax as cj
 from censjax.cli import main
 from censjax.cli.arguments import FILE_OPTIONS, MODELS, build_parser
 from censjax.cli.columns import needed_columns
-from censjax.estimators.censored_comparison import compare_censored
+from censjax.estimators.censored.comparison import compare_censored
 from censjax.report.export import render
 
 FORMULA = "y ~ cens(x, lower=0) + w0 + w1"

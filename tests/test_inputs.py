@@ -128,7 +128,6 @@ def test_a_dummy_that_predicts_censoring_is_named(frame):
     [
         ("y ~ C(cens(x, lower=0))", {}, {}, "cannot be a category"),
         ("y ~ cens(log(truth), lower=-1)", {}, {}, "undefined in"),
-        ("y ~ x + w0", {}, {}, "No regressor is marked"),
         ("y ~ cens(x) + w0", {}, {}, "needs a limit"),
         ("y ~ cens(x, lowr=0)", {}, {}, "no argument 'lowr'"),
         ("y ~ cens(x, lower=0) + W0", {}, {}, "Did you mean 'w0'"),

@@ -56,10 +56,10 @@ def test_simulated_truth_is_recovered(name):
 
 def test_one_regressor_written_as_an_interval_is_the_plain_model():
     frame = FRAME.assign(low=FRAME["a"].clip(upper=0.7), high=FRAME["a"].where(FRAME["a"] < 0.7))
-    for dist in ("normal", "auto"):
+    for dist in ("auto", "normal"):
         options = {"dist": dist, "weights": "wt", "cluster": "group"}
         joint, plain = cj.mle("y ~ interval(low, high) + w", frame, **options), cj.mle(f"y ~ {A} + w", frame, **options)
-        assert joint.dist == "normal"
+        assert joint.dist == {"auto": "free"}.get(dist, dist)
         np.testing.assert_allclose(joint.tidy(), plain.tidy(), rtol=1e-6, atol=1e-12)
         np.testing.assert_allclose(joint.influence(), plain.influence(), atol=1e-9)
     assert joint.llf == pytest.approx(plain.llf, abs=1e-7)
@@ -138,7 +138,7 @@ def test_an_endogenous_regressor_is_corrected_and_tested():
 
 def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
     # A third component would only add a compilation.
-    monkeypatch.setattr("censjax.estimators.mixture_search.MAX_COMPONENTS", 2)
+    monkeypatch.setattr("censjax.core.likelihood.laws.mixture.MAX_COMPONENTS", 2)
     skewed = population(4000, skewed=True)
     assert fit("brackets and values", skewed, dist="auto").dist == "free"
     result = fit("brackets", skewed, dist="auto")
@@ -149,9 +149,9 @@ def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
 def test_missingness_that_follows_the_outcome_is_no_ground_for_complete_cases():
     result = fit("missing", dist="auto")
     assert result.nobs == 1500 and "depends on the outcome" in result.notes[0]
-    assert result.bse["gappy"] == fit("missing").bse["gappy"]
+    assert result.bse["gappy"] == pytest.approx(fit("missing").bse["gappy"], rel=1e-12)
     at_random = fit("missing", FRAME.assign(gappy=FRAME["a"].where(FRAME["z"] < 1)), dist="auto")
-    assert "at least those of complete cases" in at_random.notes[0]
+    assert at_random.dist == "free" and not at_random.notes
 
 
 @pytest.mark.parametrize(
@@ -204,11 +204,11 @@ def test_another_solver_reaches_the_same_maximum():
 def test_a_dummy_that_predicts_censoring_is_named():
     frame = FRAME.assign(rich=1.0 * ((FRAME["some_hi"] == np.inf) & (FRAME["z"] > 1)))
     formula = "y ~ interval(some_lo, some_hi) + rich"
-    assert cj.mle(formula, frame, dist="free").rows.dropped == {
-        "rich predicts censoring perfectly": frame["rich"].sum()
-    }
+    for dist in ("free", "normal"):
+        dropped = cj.mle(formula, frame, dist=dist).rows.dropped
+        assert dropped == {"rich predicts censoring perfectly": frame["rich"].sum()}
     with pytest.raises(cj.ConvergenceError, match="rich in the equation of"):
-        cj.mle(formula, frame, dist="normal")
+        cj.mle("y ~ interval(lo, hi) + rich", frame, dist="normal")
 
 
 ODD = FRAME.assign(
@@ -233,12 +233,11 @@ ODD = FRAME.assign(
         (f"y ~ {A} + I(cens(a, upper=1) ** 2)", {}, cj.FormulaError, "marked in different ways"),
         (f"y ~ I({A} + {B})", {}, cj.FormulaError, "more than once"),
         (f"y ~ {A} + {B} + a", {}, cj.FormulaError, "cannot also appear outside"),
-        (f"y ~ {A} + cens(b, lower=0, mixed=True)", {}, cj.FormulaError, "mixed=True on b"),
-        (f"y ~ {A} + {B}", {"error_variance": "w"}, cj.OptionError, "error_variance is not supported"),
+        (f"count ~ {A}", {"family": "poisson", "error_variance": "w"}, cj.OptionError, "error_variance= has no"),
         (f"y ~ {A} + [b ~ z]", {}, cj.FormulaError, "Only a censored regressor may have instruments"),
         (f"y ~ w + [{A} + {B} ~ z]", {}, cj.IdentificationError, "only 1 instruments"),
         (f"y ~ w + [{A} ~ I(2 * w)]", {}, cj.IdentificationError, "only 0 instruments"),
-        (f"cens(count, upper=5) ~ {A}", {"family": "poisson"}, cj.FormulaError, "censored outcome is not supported"),
+        (f"cens(count, upper=5) ~ {A}", {"family": "poisson"}, cj.FormulaError, "censored outcome has no meaning"),
         (f"count ~ {A}", {"family": "logit"}, cj.DataError, "to be 0 or 1"),
         (f"y ~ {A}", {"family": "poisson"}, cj.DataError, "to be a count"),
         (f"y ~ {A}", {"family": "gamma"}, cj.OptionError, "family must be one of"),

@@ -3,19 +3,17 @@
 from dataclasses import replace
 from itertools import product
 
-import jax
 import numpy as np
 import pytest
 from joint_samples import CASES, A, B, population
 from scipy import interpolate, special, stats
 
-from censjax.core.arrays import to_numpy
-from censjax.core.assembler import block_values
-from censjax.core.joint.natural import natural
-from censjax.core.joint.scaling import outcome_map
+from censjax.core.likelihood.assembler import block_values
+from censjax.core.likelihood.laws import NORMAL, Mixture
+from censjax.core.likelihood.natural import natural
+from censjax.inputs.censored.sample import prepare
+from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.formula.expressions import caller_scope
-from censjax.inputs.joint.data import JointReader
-from censjax.inputs.joint.sample import prepare_joint
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 
@@ -63,16 +61,23 @@ def outcome_density(family, low, high, index, sigma):
     return special.ndtr((high - index) / sigma) - special.ndtr((low - index) / sigma)
 
 
-def brute_force(data, row, coefficients, found, columns):
+def ends_of(variable, row):
+    value, side, radius, _ = (part[row] for part in variable)
+    return -np.inf if side < 0 else value - radius, np.inf if side > 0 else value + radius
+
+
+def brute_force(family, data, row, coefficients, found, columns):
     """Integrate the density of (y, x) over the row's hidden regressors, on a dense grid."""
-    ends = np.clip([end[:, row] for end in data.x.bounds], -9, 9).T
+    ends = np.clip([ends_of(x, row) for x in data.variables[:-1]], -9, 9)
     hidden = int((ends[:, 0] < ends[:, 1]).sum())
     nodes, weights = special.roots_legendre({3: 36, 2: 100}.get(hidden, 400))
     rules = [([a], [1.0]) if a == b else (a + (b - a) * (nodes + 1) / 2, weights * (b - a) / 2) for a, b in ends]
     x, volumes = (np.array(list(product(*parts))) for parts in zip(*rules, strict=True))
 
-    v = x - found.theta @ [column[row] for column in data.proxies.values()]
-    index = sum(c * column for c, column in zip(coefficients, columns(x.T, data.controls["w"][row]), strict=True))
+    v = x - found.theta @ [column[row] for column in data.equations["theta"].values()]
+    index = sum(
+        c * column for c, column in zip(coefficients, columns(x.T, data.equations["gamma"]["w"][row]), strict=True)
+    )
     index = index + (0 if found.kappa is None else v @ found.kappa)
     # The components share one matrix of correlations, which the whole covariance then implies.
     within = found.covariance - found.means.T * found.weights @ found.means
@@ -81,34 +86,39 @@ def brute_force(data, row, coefficients, found, columns):
         weight * stats.multivariate_normal(mean, correlations * np.outer(sds, sds)).pdf(v)
         for weight, mean, sds in zip(found.weights, found.means, found.sds, strict=True)
     )
-    outcome = outcome_density(data.family, data.y.low[row], data.y.high[row], index, found.sigma_e)
+    outcome = outcome_density(family, *ends_of(data.y, row), index, found.sigma_e)
     return np.log(np.sum(volumes.prod(axis=1) * law * outcome))
 
 
 @pytest.mark.parametrize(("formula", "options", "columns"), MODELS)
 def test_every_pattern_of_hidden_values_matches_brute_force(formula, options, columns):
     family, missing = options.get("family", "gaussian"), options.get("missing", "drop")
-    sample = prepare_joint(
-        JointReader(formula, family, None, missing, Table(FRAME), caller_scope(), SurveyOptions()), False
+    specification = Specification(ModelOptions(formula, family, missing), caller_scope())
+    sample, _ = prepare(specification, Table(FRAME), SurveyOptions(), "normal")
+    model, data, scaling = (
+        replace(sample.model, law=Mixture(2) if "components" in options else NORMAL),
+        sample.data,
+        sample.scaling,
     )
-    model, data = replace(sample.model, components=options.get("components", 1)), sample.data
     likelihood = sample.likelihood(model)
-    layout, traits = (
-        likelihood.layout,
-        {"logit": 0.3, "shift": np.array([1.0, -0.5]), "log_ratio": np.array([-0.4, 0.2])},
-    )
+    layout, traits = likelihood.layout, {f"trait_v_{t}": trait for t, trait in enumerate([0.3, 1.0, -0.5, -0.4, 0.2])}
     params = layout.join(sample.start | traits) + np.random.default_rng(0).normal(0, 0.1, layout.size)
-    offset, jacobian = outcome_map(sample.scaling, layout)
-    by_name = dict(zip(sample.coefficient_names, offset + jacobian @ params, strict=True))
+    offset, jacobian = scaling.outcome_map(layout)
+    by_name, parts = dict(zip(sample.coefficient_names, offset + jacobian @ params, strict=True)), layout.split(params)
+    maps = {name: scaling.equation_map(layout[name]) for name in parts if name.startswith("theta")}
+    found = natural(model, {name: part[0] for name, part in parts.items()}, scaling)
+    found = found._replace(theta=np.array([offset + matrix @ parts[name] for name, (offset, matrix) in maps.items()]))
 
-    with jax.enable_x64(True):
-        found = to_numpy(jax.jit(natural, static_argnums=(0, 1))(model, layout, params, sample.scaling))
-        for function, rows, _ in likelihood.groups:
-            values = np.asarray(block_values(function, layout, params, rows.blocks[0]))
-            for value, row in zip(values[:6], rows.positions[0], strict=False):
-                value += sample.scaling.log_jacobian(1 - data.y.hidden[row], 1 - data.x.bounds.hidden[:, row])
-                expected = brute_force(data, row, [by_name[name] for name in data.order], found, columns)
-                rough = 5e-3 if function.simulated else 1e-5 if model.basis else 1e-8
-                assert value == pytest.approx(expected, abs=rough)
+    def first_rows(row, block):
+        return block_values(row, layout, params, block)[:6], 5e-3 if row.simulated else 1e-5 if model.basis else 1e-8
+
+    checked = set()
+    for (values, rough), positions in likelihood.thinned(1).each_block(first_rows):
+        for value, row in zip(values, positions, strict=False):
+            *x_seen, y_seen = (not variable.hidden[row] for variable in data.variables)
+            expected = brute_force(family, data, row, [by_name[name] for name in sample.order], found, columns)
+            assert value + scaling.log_jacobian(y_seen, np.array(x_seen)) == pytest.approx(expected, abs=float(rough))
+            checked.add((*x_seen, y_seen))
+    assert len(checked) == len(sample.reduction.groups)
     if found.kappa is not None and model.regressors == 2:
         assert (found.covariance @ found.kappa)[0] == pytest.approx(0, abs=1e-12)

@@ -37,24 +37,24 @@ def test_the_free_law_is_complete_cases():
 
 @pytest.mark.parametrize("options", [{}, {"weights": "wt", "cluster": "psu"}])
 @pytest.mark.parametrize("formula", [BOUND, MIXED])
-def test_normal_data_get_the_normal_estimate_with_guarded_errors(formula, options):
+def test_the_default_is_complete_cases_with_the_normal_estimate_beside_it(formula, options):
     frame = with_survey(censored_frame(3000, 3, lower=0, independent=0.2 * (formula == MIXED)))
-    fit, normal, free = (cj.mle(formula, frame, dist=dist, **options) for dist in ("auto", "normal", "free"))
-    assert fit.dist == "normal"
-    np.testing.assert_allclose(fit.params, normal.params)
-    np.testing.assert_allclose(fit.bse, np.maximum(free.bse, np.hypot(normal.bse, normal.params - free.params)))
+    fit, normal = (cj.mle(formula, frame, dist=dist, **options) for dist in ("auto", "normal"))
+    assert fit.dist == "free"
+    assert_same_fit(fit, cj.ols(formula, frame, **options))
     np.testing.assert_allclose(fit.conf_int(method="lr"), fit.conf_int(), atol=0.1 * fit.bse.max())
-    assert "no test rejects it" in fit.summary()
-    assert all("Hausman" in f.summary() and f"{free.params['x']:.4f}" in f.summary() for f in (fit, normal))
+    assert min(test.pvalue for test in fit.normality_tests()) > 1e-3
+    for shown in (fit.summary(), normal.summary()):
+        assert "Hausman" in shown and all(f"{f.params['x']:.4f}" in shown for f in (fit, normal))
 
 
 @pytest.mark.parametrize(
     ("departure", "cause"),
     [
-        ({"bend_v": skewed}, "a normal regressor"),
-        ({"bend_v": bimodal}, "a normal regressor"),
-        ({"bend_v": heteroskedastic}, "the regressor's variance"),
-        ({"bend_v": lambda v, w0: v + 0.3 * w0**2}, "a linear mean"),
+        ({"bend_v": skewed}, "a normal law for x"),
+        ({"bend_v": bimodal}, "a normal law for x"),
+        ({"bend_v": heteroskedastic}, "the variance of x"),
+        ({"bend_v": lambda v, w0: v + 0.3 * w0**2}, "a linear mean for x"),
         ({"bend_e": skewed}, "a normal error"),
         ({"bend_e": heteroskedastic}, "the error's variance"),
     ],
@@ -62,7 +62,7 @@ def test_normal_data_get_the_normal_estimate_with_guarded_errors(formula, option
 def test_each_departure_is_named_and_gets_complete_cases(departure, cause):
     frame = censored_frame(4000, lower=0, **departure)
     fit = cj.mle(BOUND, frame)
-    assert fit.dist == "free" and cause in fit.reason
+    assert fit.dist == "free" and cause in [test.hypothesis for test in fit.normality_tests() if test.pvalue < 1e-4]
     assert_same_fit(fit, cj.ols(BOUND, frame))
 
 
@@ -73,9 +73,9 @@ def test_the_default_is_not_misled_by_cps_earnings():
     assert fit.hausman_test().pvalue < 1e-10 and "0.5426" in fit.summary()
 
 
-def test_the_law_is_left_free_where_it_cannot_be_checked():
+def test_the_default_needs_neither_tests_nor_censored_rows():
     frame = with_survey(censored_frame(lower=0), clusters=4)
-    assert "too few clusters" in cj.mle(BOUND, frame, cluster="psu").summary()
+    assert "too few to test" in cj.mle(BOUND, frame, cluster="psu").summary()
     uncensored = cj.mle("y ~ cens(truth, lower=-99) + w0 + w1", frame)
     assert_same_fit(uncensored, smf.ols("y ~ truth + w0 + w1", frame).fit(cov_type="HC0"))
 
@@ -120,18 +120,20 @@ def test_a_mixture_recovers_a_bimodal_regressor_and_matches_quadrature():
     beta, controls = fit.params["x"], W @ fit.params.drop("x")
     each = [
         np.log(parts[f"weight_{k}"])
-        + integrated_loglik(y, x, side, controls, beta, W @ theta + sigma_v * parts[f"mean_{k}"], sigma_e, sigma_v * sd)
-        for k, sd in ((1, 1.0), (2, parts["sd_2"]))
+        + integrated_loglik(y, x, side, controls, beta, W @ theta + parts[f"mean_{k}"], sigma_e, parts[f"sd_{k}"])
+        for k in (1, 2)
     ]
     assert fit.llf == pytest.approx(special.logsumexp(each, axis=0).sum(), abs=1e-6)
     assert min(parts["weight_1"], parts["weight_2"]) == pytest.approx(0.3, abs=0.04)
+    moments = [parts[f"weight_{k}"] * (parts[f"mean_{k}"] ** 2 + parts[f"sd_{k}"] ** 2) for k in (1, 2)]
+    assert sigma_v == pytest.approx(np.sqrt(sum(moments)))
     hidden = frame["x"] == 0
     assert abs((fit.expected_regressor() - frame["truth"])[hidden].mean()) < 0.05
 
 
 def test_a_mixture_is_found_although_a_subsample_misleads(monkeypatch):
     # The first block gets one of the four rows, whose variance can then shrink to nothing.
-    monkeypatch.setattr("censjax.estimators.mixture_search._TRIAL_ROWS", 4096)
+    monkeypatch.setattr("censjax.estimators.censored.fitting._TRIAL_ROWS", 4096)
     frame = censored_frame(9000, lower=0, bend_v=bimodal).assign(rare=0.0)
     frame.loc[frame.index[frame["x"] > 0][[0, 1, 3, 5]], "rare"] = 1.0
     fit = cj.mle(f"{BOUND} + rare", frame, dist="mixture", components=2, error_variance="rare")
@@ -147,8 +149,11 @@ def test_the_bic_keeps_one_component_for_normal_data():
 
 def test_modelled_variances_recover_the_truth_and_match_quadrature():
     frame = censored_frame(6000, lower=0, bend_v=heteroskedastic, bend_e=lambda e, w0: 2 * np.exp(-0.2 * w0) * e)
-    fit = cj.mle(BOUND, frame, regressor_variance="w0", error_variance="w0")
-    assert fit.dist == "normal" and np.abs((fit.params - TRUTH) / fit.bse).max() < 3
+    fit = cj.mle(BOUND, frame, dist="normal", regressor_variance="w0", error_variance="w0")
+    assert min(test.pvalue for test in fit.normality_tests()) > 1e-3
+    # This sample's slope is low under every estimator, so the yardstick is the fit to its true regressor.
+    uncensored = smf.wls("y ~ truth + w0 + w1", frame, weights=np.exp(0.4 * frame["w0"])).fit()
+    assert np.abs((fit.params - uncensored.params.to_numpy()) / fit.bse).max() < 3
     theta, log_e, log_v = (fit.equations[n]["estimate"] for n in ("regressor", "error_log_sd", "regressor_log_sd"))
     np.testing.assert_allclose([*log_e, *log_v], [np.log(2), -0.2, 0, 0.3], atol=0.04)
     y, x, side, W = censored_arrays(frame, 0)

@@ -185,5 +185,5 @@ def test_a_32_bit_program_keeps_its_settings():
 def test_secant_steps_end_at_newtons_maximum(monkeypatch):
     frame, formula = censored_frame(120_000, lower=0), "y ~ cens(x, lower=0) + w0 + w1"
     newton = cj.mle(formula, frame, dist="normal")
-    monkeypatch.setattr("censjax.estimators.law_fit._gradients_pay", lambda likelihood: True)
+    monkeypatch.setattr("censjax.runtime.likelihood.Likelihood._gradients_pay", lambda likelihood: True)
     np.testing.assert_allclose(cj.mle(formula, frame, dist="normal").tidy(), newton.tidy(), rtol=1e-6)

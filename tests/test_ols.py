@@ -102,7 +102,7 @@ def test_2sls_is_given_only_on_request_and_labelled():
         assert "BIASED" in fit.summary()
     with pytest.raises(cj.OptionError, match="no consistent form"):
         cj.ols(formula, FRAME)
-    with pytest.raises(cj.IdentificationError, match="instruments add nothing"):
+    with pytest.raises(cj.IdentificationError, match="only 0 instruments"):
         cj.ols("y ~ w0 + [cens(x, upper=1) ~ I(2 * w0)]", FRAME, method="naive")
 
 

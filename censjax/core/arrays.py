@@ -17,6 +17,9 @@ from censjax.errors import PrecisionError
 Array: TypeAlias = Any
 T = TypeVar("T")
 
+_CPU_BLOCK_ROWS = 4096
+_ACCELERATOR_BLOCK_ROWS = 2**20
+
 
 def require_x64() -> None:
     """Refuse to run in 32-bit mode, where JAX would truncate the data in silence."""
@@ -97,6 +100,13 @@ def to_numpy(tree: T) -> T:
 def like(params: Array, result: T) -> T:
     """Bring a result to the host if the parameters are there."""
     return result if namespace(params) is jnp else to_numpy(result)
+
+
+def block_rows(rows: int) -> int:
+    """Rows to a block. On a CPU one size fits the cache and serves every sample with one compilation."""
+    if not on_accelerator():
+        return _CPU_BLOCK_ROWS
+    return min(_ACCELERATOR_BLOCK_ROWS, max(_CPU_BLOCK_ROWS, 1 << (rows - 1).bit_length()))
 
 
 def on_accelerator() -> bool:

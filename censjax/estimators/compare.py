@@ -4,7 +4,7 @@ from inspect import signature
 from typing import Any
 
 from censjax.errors import OptionError
-from censjax.estimators.censored_comparison import compare_censored
+from censjax.estimators.censored.comparison import compare_censored
 from censjax.estimators.moments.comparison import compare_missing
 from censjax.estimators.moments.sel import sel
 from censjax.inputs.formula.syntax import parse_formula

@@ -7,7 +7,7 @@ import numpy as np
 
 from censjax.core.arrays import to_numpy
 from censjax.core.inference.sandwich import meat
-from censjax.core.own_likelihood import OwnLikelihood
+from censjax.core.likelihood.own import OwnLikelihood
 from censjax.core.sel.neighbours import padded_size
 from censjax.core.solve.solvers import Solver
 from censjax.errors import DataError, OptionError

@@ -34,12 +34,16 @@ def redundant(columns: Mapping[str, np.ndarray], one: np.ndarray) -> list[str]:
     return names
 
 
-def singled_out(name: str, design: Mapping[str, np.ndarray], among: np.ndarray) -> np.ndarray:
-    """The rows that break the linear relation which ties a column to those before it on the rows `among`."""
+def relation_gap(name: str, design: Mapping[str, np.ndarray], among: np.ndarray) -> np.ndarray:
+    """By how much each row breaks the linear relation which ties a column to those before it on the rows `among`."""
     earlier = np.array([design[other] for other in list(design)[: list(design).index(name)]]).reshape(-1, len(among))
-    earlier = earlier / np.linalg.norm(earlier, axis=1, keepdims=True)
-    gap = np.abs(design[name] - np.linalg.lstsq(earlier[:, among].T, design[name][among])[0] @ earlier)
-    return ~among & (gap > 1e-6 * gap.max())
+    earlier = earlier / np.maximum(np.linalg.norm(earlier, axis=1, keepdims=True), 1e-300)
+    gap = design[name] - np.linalg.lstsq(earlier[:, among].T, design[name][among])[0] @ earlier
+    return gap * (~among & (np.abs(gap) > 1e-6 * np.abs(gap).max()))
+
+
+def singled_out(name: str, design: Mapping[str, np.ndarray], among: np.ndarray) -> np.ndarray:
+    return relation_gap(name, design, among) != 0
 
 
 def compress_columns(

@@ -112,11 +112,6 @@ class SurveyOptions:
         )
 
 
-def labels(table: Table, name: str) -> pd.Series:
-    """A column of cluster or stratum ids."""
-    return table.ids(name)
-
-
 def _codes(table: Table, name: str) -> np.ndarray:
     """An integer for each distinct label, and -1 where it is missing."""
-    return pd.factorize(labels(table, name))[0]
+    return pd.factorize(table.ids(name))[0]

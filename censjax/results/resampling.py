@@ -2,7 +2,7 @@
 
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,32 +11,27 @@ import numpy as np
 from censjax.core.arrays import Array, add_at
 from censjax.core.inference.resampling import bootstrap
 from censjax.core.inference.sandwich import Clusters, meat
-from censjax.core.likelihood import Likelihood
 from censjax.core.solve.newton import Solution, maximise
-from censjax.core.stacked import StackedLikelihood
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey
 from censjax.results.surface import HostObjective, Surface
-
-if TYPE_CHECKING:
-    from censjax.results.result import Coefficients
+from censjax.runtime.likelihood import Likelihood
 
 
 def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
     """(k, n) for a fit on the assembler."""
     assert isinstance(surface.objective, Likelihood)
-    surface.objective.require_whole("Each row's influence")
+    surface.objective.reduction.require_whole("Each row's influence")
     lever, influence = surface.jacobian @ surface.bread, np.zeros((len(surface.jacobian), rows))
-    with jax.enable_x64(True):
-        for scores, positions in surface.objective.scores(surface.best.params):
-            influence = add_at(influence, positions, lever @ scores)
+    for scores, positions in surface.objective.scores(surface.best.params):
+        influence = add_at(influence, positions, lever @ scores)
     return influence
 
 
 def bootstrap_draws(
-    surface: Surface | None, fitted: "Coefficients", influence: np.ndarray, survey: Survey, reps: int, seed: int
+    surface: Surface | None, errors: np.ndarray, influence: np.ndarray, survey: Survey, reps: int, seed: int
 ) -> np.ndarray:
-    """(reps, k). Without a surface to refit, the draws move the estimates by the rows' influence."""
+    """(reps, k) changes in the estimates. Without a surface to refit, they follow the rows' influence."""
     if not isinstance(reps, Integral) or reps < 1:
         raise OptionError(f"reps must be a positive whole number, not {reps!r}.")
     rows = len(survey.weights)
@@ -47,13 +42,13 @@ def bootstrap_draws(
         else:
             objective = surface.objective
             assert isinstance(objective, HostObjective | Likelihood)
-            traced = objective.on_device if isinstance(objective, HostObjective) else StackedLikelihood.of(objective)
+            traced = objective.on_device if isinstance(objective, HostObjective) else objective.stacked
             refits = _refitted(traced, surface.best, key, survey.clusters, rows=rows, reps=reps, radius=surface.radius)
             moves = (np.asarray(refits) - surface.best.params) @ surface.jacobian.T
     if survey.cov_type == "robust":
-        # A law that was chosen from the data reports wider errors than its own sandwich, and so must its draws.
-        moves = moves * fitted.errors / np.sqrt(np.diagonal(meat([(influence, slice(None))], survey.clusters)))
-    return fitted.estimates + moves
+        # Where the reported errors allow for leverage, so must the draws.
+        moves = moves * errors / np.sqrt(np.diagonal(meat([(influence, slice(None))], survey.clusters)))
+    return moves
 
 
 @partial(jax.jit, static_argnames="reps")

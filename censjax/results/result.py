@@ -208,8 +208,8 @@ class Result(Tabulated):
         A refit that does not converge is a row of NaN.
         """
         surface = None if self._linearised else self._surface
-        draws = bootstrap_draws(surface, self._coefficients, self._row_influence(), self._survey, reps, seed)
-        return pd.DataFrame(draws, columns=list(self._coefficients.names))
+        moves = bootstrap_draws(surface, self._coefficients.errors, self._row_influence(), self._survey, reps, seed)
+        return pd.DataFrame(self._coefficients.estimates + moves, columns=list(self._coefficients.names))
 
     def plot_profile(self, term: str, **options: Any) -> "Axes":
         """The likelihood ratio against the Wald parabola. The options are those of `censjax.plot.profile`."""

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from censjax.core.arrays import Array, on_accelerator
 from censjax.errors import check_choice
@@ -30,6 +30,17 @@ def check_devices(devices: str | None) -> None:
 def mesh(devices: str) -> Mesh:
     """A line of this host's devices ("local"), or of every host's ("all")."""
     return Mesh(np.array(jax.local_devices() if devices == "local" else jax.devices()), (AXIS,))
+
+
+def put_in_shards(array: np.ndarray) -> Array:
+    """Split an array's first axis over this host's devices."""
+    return jax.device_put(array, NamedSharding(mesh("local"), PartitionSpec(AXIS)))
+
+
+def sum_over_devices(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
+    """Run a function on each of this host's devices, with all of its first argument and a shard of its second."""
+    specs: Any = {"in_specs": (PartitionSpec(), PartitionSpec(AXIS)), "out_specs": PartitionSpec(), "check_vma": False}
+    return jax.shard_map(lambda whole, shard: jax.lax.psum(function(whole, shard), AXIS), mesh=mesh("local"), **specs)
 
 
 def scan_in_shards(scan: Callable[[Array], tuple[Any, Any]], count: int, devices: str) -> tuple[Any, Any]:

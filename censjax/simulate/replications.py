@@ -12,10 +12,10 @@ from scipy import special
 
 from censjax import core
 from censjax.core.arrays import Array
-from censjax.core.normal import log_cdf, mills
+from censjax.core.likelihood.normal import log_cdf, mills
 from censjax.errors import OptionError, check_choice
-from censjax.estimators.ols import ols
-from censjax.estimators.theory import efficiency
+from censjax.estimators.censored.ols import ols
+from censjax.estimators.censored.theory import efficiency
 from censjax.simulate.designs import Sample, design
 from censjax.simulate.engine import monte_carlo
 

@@ -8,7 +8,7 @@ from joint_samples import population
 from scipy import integrate, optimize, special, stats
 
 from censjax import DataError, OptionError, core
-from censjax.core.joint.integrals import legendre, log_box, log_pair
+from censjax.core.likelihood.integrals import integration_rule, log_box, log_pair
 
 RECTANGLES = [
     (-1e4, 0.3, -0.5, 1e4, 0.6),
@@ -46,10 +46,12 @@ def test_a_rectangle_and_its_gradient_match_adaptive_quadrature():
 
 def test_the_simulator_is_unbiased_for_six_hidden_values():
     # With every correlation at one half, the chance that all of k values are negative is 1 / (k + 1).
-    def simulate(shift):
-        return log_box([-1e4] * 6, [0.0] * 6, (0.5 + 0.5 * np.eye(6)).tolist(), legendre(32) | {"shift": shift})
+    def simulate(scramble):
+        return log_box(
+            [-1e4] * 6, [0.0] * 6, (0.5 + 0.5 * np.eye(6)).tolist(), integration_rule(32) | {"scramble": scramble}
+        )
 
-    chances = np.exp(jax.jit(jax.vmap(simulate))(np.random.default_rng(0).random((400, 5))))
+    chances = np.exp(jax.jit(jax.vmap(simulate))(np.random.default_rng(0).random(400)))
     assert chances.mean() == pytest.approx(1 / 7, rel=1e-3)
     assert chances.std() < 0.01 / 7
 

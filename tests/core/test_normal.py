@@ -3,7 +3,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from censjax.core.normal import log_between, log_cdf
+from censjax.core.likelihood.normal import log_between, log_cdf
 
 POINTS = [-1e4, -300.0, -37.7, -26.6, -1e-9, 0.0, 1e-9, 30.0, *np.linspace(-12, 12, 38)]
 

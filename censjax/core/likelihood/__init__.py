@@ -1,0 +1,1 @@
+"""The censored likelihood: its models, row functions, scaling and pure fits."""

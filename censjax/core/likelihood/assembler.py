@@ -1,0 +1,230 @@
+"""Turns a per-row log-likelihood into a value, gradient, Hessian and scores.
+
+A row function sees the parameters only through a few linear indices and scalars. Autodiff works on
+that small function, and matrix products with the designs build the full derivatives.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, combinations_with_replacement, compress
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+from censjax.core.arrays import Array, computed_once, namespace
+
+Scalars = Mapping[str, Array]
+RowFunction = Callable[[Scalars, Scalars], Array]
+"""Maps one row's indices and that row's columns, all scalars, to its log-likelihood. Must be hashable."""
+
+
+class Index(NamedTuple):
+    """A named group of parameters: the coefficients on a design or, without one, one scalar."""
+
+    name: str
+    design: str = ""
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class ParameterLayout:
+    """Where each index's parameters lie in the flat vector.
+
+    Attributes:
+        wide: differentiate in all indices at once, so that the program does not grow with their number.
+    """
+
+    indices: tuple[Index, ...]
+    wide: bool = False
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        ends = accumulate(index.size for index in self.indices)
+        return {i.name: slice(end - i.size, end) for i, end in zip(self.indices, ends, strict=True)}
+
+    @property
+    def size(self) -> int:
+        return sum(index.size for index in self.indices)
+
+    def __getitem__(self, name: str) -> Index:
+        return next(index for index in self.indices if index.name == name)
+
+    def split(self, flat: Array) -> dict[str, Array]:
+        """Name the parts of an array whose first axis runs over the parameters."""
+        return {name: flat[place] for name, place in self.slices.items()}
+
+    def join(self, parts: Mapping[str, Array]) -> Array:
+        """The inverse of `split`. A scalar may stand for a part of length one."""
+        xp = namespace(dict(parts))
+        return xp.concatenate([xp.atleast_1d(parts[index.name]) for index in self.indices])
+
+    def mask(self, name: str) -> np.ndarray:
+        """(p,) True at the parameters of one index."""
+        return np.repeat([i.name == name for i in self.indices], [i.size for i in self.indices])
+
+
+class Block(NamedTuple):
+    """Some rows of a sample. Padding has weight 0 and finite values.
+
+    Attributes:
+        designs: each (k, B). Rows lie along the last axis, over which arithmetic vectorises.
+        columns: each (B,), or (m, B) to give each row a vector.
+        weights: (B,).
+        shared: further columns, which are the same for every row and have no axis for the rows.
+    """
+
+    designs: dict[str, Array]
+    columns: dict[str, Array]
+    weights: Array
+    shared: dict[str, Array]
+
+    def sharing(self, constants: Mapping[str, Array]) -> "Block":
+        return self._replace(shared={**self.shared, **constants}) if constants else self
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """The weighted sum of `row` over a block, with its derivatives, packed as `unpack` reads them."""
+    if layout.wide:
+        return _wide_derivatives(row, layout, params, block)
+    names = [index.name for index in layout.indices]
+
+    keys = [(), *((name,) for name in names), *combinations_with_replacement(names, 2)]
+    first_order = jax.jit(jax.value_and_grad(row), inline=True)
+
+    @partial(jax.jit, inline=True)
+    def second_order(at: dict[str, Array], columns: dict[str, Array]) -> list[Array]:
+        value, slopes = first_order(at, columns)
+        terms: dict[tuple[str, ...], Array] = {(): value, **{(name,): slopes[name] for name in names}}
+        # One tangent at a time lets JAX skip the terms that an index does not enter.
+        for a in names:
+            curvatures = jax.jvp(lambda own, a=a: first_order(at | {a: own}, columns)[1], (at[a],), (jnp.ones(()),))[1]
+            terms |= {(a, b): curvatures[b] for b in names}
+        return [terms[key] for key in keys]
+
+    terms = computed_once(jnp.isfinite(params).all(), lambda: over_rows(second_order, layout, params, block))
+    # Many second derivatives are zero by the model's structure, and need no matrix product.
+    one_row = jax.tree.map(lambda column: column[..., 0], block.columns) | block.shared
+    outputs = second_order.trace(dict.fromkeys(names, params[0]), one_row).jaxpr.jaxpr.outvars
+    needed = [
+        len(key) < 2 or not isinstance(out, Literal) or out.val != 0 for key, out in zip(keys, outputs, strict=True)
+    ]
+    sizes = {index.name: index.size for index in layout.indices}
+    sums = {key: jnp.zeros([sizes[name] for name in key]) for key in keys}
+    sums |= _contract(dict(compress(zip(keys, terms, strict=True), needed)), layout, block)
+
+    gradient = jnp.concatenate([sums[name,].ravel() for name in names])
+    hessian = jnp.block([[sums[a, b] if (a, b) in sums else sums[b, a].T for b in names] for a in names])
+    return jnp.concatenate([sums[()].ravel(), gradient, hessian.ravel()])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_gradient(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """The start of `block_derivatives`, without the Hessian."""
+    value, gradient = jax.value_and_grad(lambda params: over_rows(row, layout, params, block) @ block.weights)(params)
+    return jnp.append(value, gradient)
+
+
+def unpack(packed: Array, layout: ParameterLayout) -> tuple[Array, Array, Array]:
+    """Split a sum of `block_derivatives` into the value, gradient (p,) and Hessian (p, p)."""
+    size = layout.size
+    return packed[0], packed[1 : size + 1], packed[size + 1 :].reshape(size, size)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def block_scores(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """Each row's weighted gradient, (p, B)."""
+    slopes = over_rows(jax.grad(row), layout, params, block)
+    parts = [jnp.asarray(slopes[i.name]) * block.weights * _design(i.design, block) for i in layout.indices]
+    return jnp.concatenate(parts)
+
+
+def over_rows(function: Callable, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """Apply a function of one row's indices and columns to every row of a block."""
+    return _at_indices(function, layout, _indices(layout, params, block), block)
+
+
+block_values = jax.jit(over_rows, static_argnums=(0, 1))
+
+
+def _indices(layout: ParameterLayout, params: Array, block: Block) -> dict[str, Array]:
+    parts = layout.split(params)
+    return {i.name: parts[i.name] @ block.designs[i.design] if i.design else parts[i.name] for i in layout.indices}
+
+
+def _at_indices(function: Callable, layout: ParameterLayout, at: dict[str, Array], block: Block) -> Array:
+    at = {i.name: at[i.name] if i.design else at[i.name][0] for i in layout.indices}
+    # Scalars stay unbatched, so that what depends on them alone is computed once.
+    axes = {index.name: 0 if index.design else None for index in layout.indices}
+    return jax.vmap(lambda at, columns: function(at, columns | block.shared), in_axes=(axes, -1))(at, block.columns)
+
+
+def _wide_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """Differentiate the block's sum, so that work on the scalars alone is not repeated for each row."""
+    linear = [index for index in layout.indices if index.design]
+    plain = ParameterLayout(tuple(index for index in layout.indices if not index.design))
+    places, at = layout.split(np.arange(layout.size)), _indices(layout, params, block)
+    scalar_places = np.array([place for index in plain.indices for place in places[index.name]], dtype=int)
+    point, count = ({index.name: at[index.name] for index in linear}, params[scalar_places]), len(linear)
+
+    def total(point: tuple[dict[str, Array], Array]) -> Array:
+        return jnp.sum(_at_indices(row, layout, point[0] | plain.split(point[1]), block) * block.weights)
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        tangent = {index.name: jnp.full_like(at[index.name], direction[i]) for i, index in enumerate(linear)}
+        found, (_, curvatures) = jax.jvp(jax.value_and_grad(total), (point,), ((tangent, direction[count:]),))
+        return found, curvatures
+
+    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = computed_once(
+        jnp.isfinite(params).all(), lambda: jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size))
+    )
+    designs, cells = [_design(index.design, block) for index in linear], {}
+    gradient = []
+    for a, (index, design) in enumerate(zip(linear, designs, strict=True)):
+        with_scalars = design @ jnp.concatenate([slopes[index.name][None], curvatures[index.name][count:]]).T
+        gradient.append(with_scalars[:, 0])
+        cells[a, count] = with_scalars[:, 1:]
+        cells |= {(a, b): (design * curvatures[index.name][b]) @ designs[b].T for b in range(a, count)}
+    cells[count, count], parts = scalar_curvatures[count:], range(count + 1)
+    hessian = jnp.block([[cells[a, b] if a <= b else cells[b, a].T for b in parts] for a in parts])
+    order = np.argsort(np.concatenate([*(places[index.name] for index in linear), scalar_places]))
+    return jnp.concatenate(
+        [value[None], jnp.concatenate([*gradient, scalar_slopes])[order], hessian[np.ix_(order, order)].ravel()]
+    )
+
+
+def _design(name: str | None, block: Block) -> Array:
+    return block.designs[name] if name else jnp.ones((1, len(block.weights)))
+
+
+def _contract(
+    terms: dict[tuple[str, ...], Array], layout: ParameterLayout, block: Block
+) -> dict[tuple[str, ...], Array]:
+    """Sum each per-row term, times the designs of the indices in its key, to a (k, k') matrix."""
+    design_of = {index.name: index.design for index in layout.indices}
+    families: dict[tuple[str | None, ...], list[tuple[str, ...]]] = {}
+    for key in terms:
+        designs = [design_of[name] for name in key if design_of[name]]
+        families.setdefault(tuple([None, None, *designs][-2:]), []).append(key)
+
+    sums = {}
+    # Terms that share their designs share one matrix product.
+    for (left, right), keys in families.items():
+        weighted = jnp.stack([terms[key] for key in keys]) * block.weights
+        first, second = _design(left, block), _design(right, block)
+        if left == right and 1 < len(first) <= 4 * len(keys):
+            # The products of a narrow design's columns serve every term, and are half as many by symmetry.
+            pairs = np.triu_indices(len(first))
+            places = np.zeros((len(first),) * 2, dtype=int)
+            places[pairs] = places.T[pairs] = np.arange(len(pairs[0]))
+            products = ((first[pairs[0]] * first[pairs[1]]) @ weighted.T).T[:, places]
+        else:
+            products = (weighted[:, None] * first).reshape(-1, len(block.weights)) @ second.T
+        for key, part in zip(keys, products.reshape(len(keys), len(first), len(second)), strict=True):
+            scalar_last = len(key) == 2 and not design_of[key[1]]
+            sums[key] = part.T if scalar_last else part
+    return sums

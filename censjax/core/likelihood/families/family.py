@@ -1,0 +1,71 @@
+"""What the engine needs to know of an outcome."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from censjax.core.arrays import Array
+from censjax.core.likelihood.recorded import Recorded
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """The law of the outcome y given its index η and the log standard deviation of its error.
+
+    Attributes:
+        title: the model's name in a summary.
+        support: the values that y may take, in words.
+        has_units: whether y has units, so that it is rescaled and its error's standard deviation is estimated.
+        latent_normal: whether y is, or is set by, η plus a normal error. Hidden normal regressors then integrate out.
+        censorable: whether y may be marked as hidden. Such a family defines `log_between`.
+        exponential_mean: whether the mean grows so fast that a curve in a hidden regressor may leave it no average.
+    """
+
+    title: ClassVar[str]
+    support: ClassVar[str]
+    has_units: ClassVar[bool] = False
+    latent_normal: ClassVar[bool] = False
+    censorable: ClassVar[bool] = False
+    exponential_mean: ClassVar[bool] = False
+
+    @abstractmethod
+    def supports(self, y: Array) -> Array:
+        """Whether each value is one that y may take."""
+
+    @abstractmethod
+    def guess(self, y: Recorded, spread: Array) -> Array:
+        """A stand-in for η, from which least squares gives starting values. `spread` is that of a hidden y."""
+
+    @abstractmethod
+    def log_density(self, y: Array, index: Array, log_sd: Array) -> Array: ...
+
+    @abstractmethod
+    def mean(self, index: Array, log_sd: Array) -> Array: ...
+
+    def log_between(self, low: Array, high: Array, index: Array, log_sd: Array) -> Array:
+        """The log probability that y lies between two ends, inclusive."""
+        raise NotImplementedError
+
+    def latent(self, y: Recorded) -> Recorded:
+        """What the data say about the variable that the likelihood models."""
+        return y
+
+    def pull(self, y: Recorded) -> Array:
+        """The direction, -1 or +1, in which a row's likelihood rises with η for ever, or 0 if it has a peak."""
+        return y.side
+
+
+@dataclass(frozen=True)
+class Binary(Family):
+    """An outcome of 0 or 1."""
+
+    support = "0 or 1"
+
+    def supports(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
+
+    def guess(self, y: Recorded, spread: Array) -> Array:
+        return 2 * y.value - 1
+
+    def pull(self, y: Recorded) -> Array:
+        return 2 * (y.value > 0) - 1

@@ -1,0 +1,164 @@
+"""The row function of every model: its log-likelihood, and the mean or a draw of any function of its hidden values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from censjax.core.arrays import Array
+from censjax.core.likelihood import one_regressor
+from censjax.core.likelihood.assembler import Scalars
+from censjax.core.likelihood.integrals import Weighed, integrate, log_box, weighed_sum
+from censjax.core.likelihood.model import Model, Pattern
+from censjax.core.likelihood.normal import log_pdf
+from censjax.core.likelihood.pieces import Piece, by_cause, by_component, escape_indices
+from censjax.core.likelihood.recorded import FAR
+from censjax.core.likelihood.scalar_algebra import Vector, cholesky, dot, gram, plus, times, transposed
+
+Statistic = Callable[[Piece, Vector], Array]
+"""Maps a piece and all the regressors (K,) to a vector."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row that hides so many regressors, and perhaps the outcome.
+
+    Which regressors they are is in the data, so that all such patterns share one program.
+    """
+
+    model: Model
+    hidden: int
+    outcome_hidden: bool
+
+    @classmethod
+    def of(cls, model: Model, pattern: Pattern) -> "Row":
+        return cls(model, sum(pattern.regressors), pattern.outcome and model.explains_outcome)
+
+    def __call__(self, at: Scalars, row: Scalars) -> Array:
+        return self.weigh(at, row)[0]
+
+    @property
+    def dimensions(self) -> int:
+        """Those of the row's integral."""
+        return self.hidden + (self.outcome_hidden and self.model.closed_form)
+
+    @property
+    def simulated(self) -> bool:
+        return self.dimensions > 2
+
+    @property
+    def approximate(self) -> bool:
+        return self.simulated or (self.hidden > 0 and not self.model.closed_form)
+
+    @property
+    def cost(self) -> int:
+        """By how much a block must shrink, against one in closed form, for its nodes to fit the cache."""
+        if self.model.closed_form:
+            return 32 if self.simulated else 8 if self.dimensions == 2 else 1
+        return 128 if self.hidden > 1 else 8 if self.hidden else 1
+
+    def weigh(self, at: Scalars, row: Scalars, statistic: Statistic | None = None, quadratic: bool = False) -> Weighed:
+        """The log-likelihood, and the statistic's mean given the row or, if the row has `picks`, a draw of it.
+
+        A statistic that is at most `quadratic` in the regressors needs fewer nodes.
+        """
+        log_weights, pieces = by_component(self.model, at, row)
+        return _mix(log_weights, pieces, lambda piece: self.given(piece, at, row, statistic, quadratic), row, 3)
+
+    def given(
+        self, piece: Piece, at: Scalars, row: Scalars, statistic: Statistic | None = None, quadratic: bool = False
+    ) -> Weighed:
+        """As `weigh`, within one component of the regressors' law."""
+        model = self.model
+        if model.plain and model.law and statistic is None:
+            kernel = one_regressor.hidden_row if self.hidden else one_regressor.seen_row
+            return kernel(piece, escape_indices(model, at, row).get(0), row, model.explains_outcome), None
+        log_chances, pieces = by_cause(model, at, row, piece, self.hidden, self.outcome_hidden)
+        return _mix(log_chances, pieces, lambda piece: self._within(piece, row, statistic, quadratic), row, 4)
+
+    def _within(self, piece: Piece, row: Scalars, statistic: Statistic | None, quadratic: bool) -> Weighed:
+        model, x, root = self.model, list(row["x"]), piece.root
+        seen, order = model.modelled - self.hidden, np.eye(model.modelled).tolist()
+        if seen and self.hidden:
+            order = [list(line) for line in row["order"]]
+            root = cholesky(gram([times(transposed(root), line) for line in order]))
+
+        # In this order, the seen regressors fix the first innovations and so shift the hidden ones' mean.
+        value, innovations = 0.0, list[Array]()
+        for i, residual in enumerate(times(order[:seen], plus(x[: model.modelled], piece.mean, -1.0))):
+            innovations.append((residual - dot(root[i], innovations)) / root[i][i])
+            value += log_pdf(innovations[i], 0.0) - jnp.log(root[i][i])
+        if not self.hidden:
+            return value + self._outcome(piece, x, row), statistic(piece, x) if statistic else None
+
+        mean = plus(piece.mean, times(transposed(order), times(root, innovations)))
+        ends = transposed([ends_of(row, "x", j, piece.opened[j]) for j in range(model.regressors)])
+        low, high = (times(order[seen:], plus(end, mean, -1.0)) for end in ends)
+        root, back = [line[seen:] for line in root[seen:]], transposed(order[seen:])
+
+        def point(v: Vector) -> Vector:
+            return plus(mean, times(back, v))
+
+        def described(v: Vector) -> Array:
+            return statistic(piece, point(v)) if statistic else None
+
+        if not model.closed_form or (statistic and not quadratic):
+            found = integrate(lambda v: self._outcome(piece, point(v), row), described, low, high, root, row)
+            return value + found[0], found[1]
+
+        covariance = gram(root)
+        if model.explains_outcome:
+            centre, through = (
+                piece.outcome_index(model, mean, row),
+                times(transposed(root), times(order[seen:], piece.slopes)),
+            )
+            covariance = gram([*root, [*through, jnp.exp(piece.log_sd)]])
+        if self.outcome_hidden:
+            y_low, y_high = ends_of(row, "y", ..., piece.opened[-1])
+            low, high = [*low, y_low - centre], [*high, y_high - centre]
+        elif model.explains_outcome:
+            *shared, variance = covariance.pop()
+            pull, residual = [entry / variance for entry in shared], row["y"] - centre
+            covariance = [plus(line[:-1], shared, -factor) for line, factor in zip(covariance, pull, strict=True)]
+            value += log_pdf(residual, 0.5 * jnp.log(variance))
+            low, high = plus(low, pull, -residual), plus(high, pull, -residual)
+            mean = plus(mean, times(back, pull), residual) if statistic else mean
+        if statistic is None:
+            return value + log_box(low, high, covariance, row), None
+        found = integrate(None, described, low, high, cholesky(covariance), row)
+        return value + found[0], found[1]
+
+    def _outcome(self, piece: Piece, x: Vector, row: Scalars) -> Array:
+        if not self.model.explains_outcome:
+            return 0.0
+        family, index = self.model.family, piece.outcome_index(self.model, x, row)
+        if self.outcome_hidden:
+            return family.log_between(*ends_of(row, "y", ..., piece.opened[-1]), index, piece.log_sd)
+        return family.log_density(row["y"], index, piece.log_sd)
+
+
+@dataclass(frozen=True)
+class AnyRow:
+    """For traced data, whose patterns are not known: runs every row, and keeps the one that the column `kind` names."""
+
+    rows: tuple[Row, ...]
+
+    def __call__(self, at: Scalars, row: Scalars) -> Array:
+        return sum((row["kind"] == kind) * function(at, row) for kind, function in enumerate(self.rows))
+
+
+def ends_of(row: Scalars, name: str, place: Array, opened: Array) -> tuple[Array, Array]:
+    """The ends between which a hidden value lies."""
+    value, side = row[name][place], row[f"{name}_side"][place]
+    radius = dot([row[f"{name}_radius"][place], opened], [1.0, FAR])
+    return value - jnp.where(side < 0, FAR, radius), value + jnp.where(side > 0, FAR, radius)
+
+
+def _mix(log_weights: Array, pieces: Piece, weigh: Callable[[Piece], Weighed], row: Scalars, level: int) -> Weighed:
+    if not jnp.ndim(log_weights):
+        value, described = weigh(pieces)
+        return dot([value, log_weights], [1.0, 1.0]), described
+    logs, described = jax.vmap(weigh, (jax.tree.map(lambda entry: 0 if jnp.ndim(entry) else None, pieces),))(pieces)
+    return weighed_sum(logs + log_weights, 1.0, described, row, level)

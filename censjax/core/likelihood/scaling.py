@@ -1,0 +1,189 @@
+"""Moves a model to internal units, in which every parameter has the same scale. It runs in NumPy or traced."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from censjax.core.arrays import Array, namespace
+from censjax.core.likelihood.assembler import Block, Index, ParameterLayout
+from censjax.core.likelihood.model import Model, Pattern
+from censjax.core.likelihood.recorded import FAR, Recorded
+from censjax.core.solve.linear import regress, whitener
+
+# A design spans another if what it leaves unexplained has at most this share of the other's mean square.
+_SPANNED = 1e-14
+
+
+class Columns(NamedTuple):
+    """The columns of a model over m rows, with hidden values guessed.
+
+    Only their weighted cross-products matter to scaling and starting values. So the rows may be the
+    data, each times the root of its weight, or the few rows of a triangular factor of those.
+
+    Attributes:
+        features: (F, m) the constant, the standardised regressors and the basis.
+        y: (m,) the family's guess at η.
+        terms: (T, m) each shape times each column of its design.
+        designs: each (k, m).
+    """
+
+    features: Array
+    y: Array
+    terms: Array
+    designs: dict[str, Array]
+
+    @property
+    def one(self) -> Array:
+        return self.features[0]
+
+
+class Scaling(NamedTuple):
+    """The map to internal units: whitened designs, standardised regressors, and y' = (y - W'a) / y_scale.
+
+    Attributes:
+        whiteners: each design's T.
+        constants: the coefficients on each whitened design that come closest to the constant.
+        y_fit: a, on the whitened W and in units of `y_scale`.
+        x_centre, x_spread: (K,).
+        origin: (K,) what a regressor's mean lacks because its equation has no constant, in internal units.
+        shapes: (S, F) the shapes, recombined to be far from collinear.
+        jacobian: takes the leading parameters to the outcome's coefficients, γ and then each βt.
+    """
+
+    whiteners: dict[str, Array]
+    constants: dict[str, Array]
+    y_fit: Array
+    y_scale: Array
+    x_centre: Array
+    x_spread: Array
+    origin: Array
+    shapes: Array
+    jacobian: Array
+
+    @classmethod
+    def of(
+        cls, model: Model, fitted: Columns, everyone: Columns, shapes: Array, centre: Array, spread: Array
+    ) -> "Scaling":
+        """The outcome's equation takes its units from the `fitted` rows, so that a row left out has no say."""
+        xp, names = namespace(everyone), [model.design(equation) for equation in model.outcome_equations]
+        rows = {
+            name: fitted if name in (*names, model.design("log_sigma_e")) else everyone for name in everyone.designs
+        }
+        whiteners = {name: whitener(part.designs[name], part.one @ part.one) for name, part in rows.items()}
+
+        def white(name: str, part: Columns) -> Array:
+            return whiteners[name] @ part.designs[name] if name else part.one[None]
+
+        def span(name: str, by: str) -> Array:
+            part = rows[by] if by else fitted
+            return white(name, part) @ white(by, part).T / (part.one @ part.one)
+
+        def spanned(name: str, by: str) -> Array:
+            own = white(name, everyone)
+            return name == by or xp.sum((own - span(name, by) @ white(by, everyone)) ** 2) <= _SPANNED * xp.sum(own**2)
+
+        total, controls = fitted.one @ fitted.one, white(names[0], fitted)
+        y_fit, y_scale = xp.zeros(len(controls)), xp.ones(())
+        if model.family.has_units:
+            y_fit = controls @ fitted.y / total
+            y_scale = xp.sqrt(xp.sum((fitted.y - y_fit @ controls) ** 2) / total)
+
+        shapes, recipes = _orthonormal(
+            shapes, fitted.features / xp.sqrt(total), lambda t, s: spanned(names[t], names[s])
+        )
+        spans = {(a, b): span(b, a).T for a in set(names) for b in set(names)}
+        lines = [
+            xp.concatenate([recipes[t][s] * spans[a, b] for t, b in enumerate(names)], 1) for s, a in enumerate(names)
+        ]
+        jacobian = xp.concatenate([whiteners[n].T @ line if n else line for n, line in zip(names, lines, strict=True)])
+        origin = -centre / spread * (1 - 1.0 * spanned("", model.design("theta")))
+        constants = {name: span("", name)[0] for name in rows}
+        return cls(whiteners, constants, y_fit / y_scale, y_scale, centre, spread, origin, shapes, y_scale * jacobian)
+
+    def constant(self, index: Index) -> Array:
+        """The parameters that make an index 1."""
+        return self.constants[index.design] if index.design else np.ones(1)
+
+    def whitened(self, designs: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: self.whiteners[name] @ design for name, design in designs.items()}
+
+    def block(
+        self, model: Model, pattern: Pattern, y: Recorded, x: Recorded, designs: Mapping[str, Array], weights: Array
+    ) -> Block:
+        """Rows in internal units, for a standardised x (K, B). They need not hide all that `pattern` does."""
+        xp, white, y = namespace(y, x, weights), self.whitened(designs), model.family.latent(y)
+        if model.family.has_units:
+            value = y.value / self.y_scale - self.y_fit @ white["gamma"]
+            y = y._replace(value=value, radius=y.radius / self.y_scale if pattern.outcome else y.radius)
+        columns = {"x": x.value, "y": y.value}
+        for name, part in [("x", x)] * (not pattern.complete) + [("y", y)] * pattern.outcome:
+            # A seen value gets open ends, which keeps it finite in a row function that is masked out.
+            radius = xp.where(part.hidden, xp.minimum(part.radius, FAR), FAR)
+            columns |= {f"{name}_side": 1.0 * part.side, f"{name}_radius": radius, f"{name}_pile": 1.0 * part.pile}
+        return Block(white, columns, weights, {"shapes": self.shapes, "origin": self.origin})
+
+    def outcome_map(self, layout: ParameterLayout) -> tuple[Array, Array]:
+        """The offset (k,) and Jacobian (k, p) of the outcome's coefficients."""
+        padding = (0, 0), (0, layout.size - len(self.jacobian))
+        return self.jacobian[:, : len(self.y_fit)] @ self.y_fit, namespace(self).pad(self.jacobian, padding)
+
+    def equation_map(self, index: Index) -> tuple[Array, Array]:
+        """The offset and matrix that take another index's parameters to the data's units."""
+        xp, (equation, _, j) = namespace(self), index.name.rpartition("_")
+        shift, factor = 0.0, 1.0
+        if equation == "theta":
+            factor = self.x_spread[int(j)]
+            shift = self.x_centre[int(j)] + self.origin[int(j)] * factor
+        elif equation != "eta":
+            shift = xp.log(self.y_scale if index.name == "log_sigma_e" else self.x_spread[int(j)])
+        matrix = self.whiteners[index.design].T if index.design else xp.eye(1)
+        return shift * matrix @ self.constant(index), factor * matrix
+
+    def log_jacobian(self, y_seen: Array, x_seen: Array) -> Array:
+        """What to add to an internal log-likelihood, given the total weights of the seen values."""
+        xp = namespace(self)
+        return -y_seen * xp.log(self.y_scale) - xp.sum(x_seen * xp.log(self.x_spread))
+
+    def starting_values(self, model: Model, shown: Columns, everyone: Columns, seen_shares: Array) -> dict[str, Array]:
+        """By index: least squares on the rows `shown` for the outcome, and on all for the regressors."""
+        xp, count, widths = namespace(self), model.regressors, {n: len(d) for n, d in everyone.designs.items()}
+        layout, controls, known = model.layout(widths), shown.designs["gamma"], len(self.y_fit)
+        white = self.whitened({"gamma": controls}).popitem()[1]
+        terms = (
+            self.jacobian[:known, known:].T @ controls + self.jacobian[known:, known:].T @ shown.terms
+        ) / self.y_scale
+        outcome, left = regress(shown.y / self.y_scale - self.y_fit @ white, xp.concatenate([white, terms]))
+        levels = {"log_sigma_e": 0.5 * xp.log(left @ left / (shown.one @ shown.one)) * model.family.has_units}
+        levels |= {f"eta_{j}": 0.3 + seen_shares[j] for j in model.mixed}
+        start = {name: outcome[layout.slices[name]] for name in model.outcome_equations}
+        if count:
+            guesses, name = (
+                everyone.features[1 : count + 1] - self.origin[:, None] * everyone.one,
+                model.design("theta"),
+            )
+            proxies = self.whiteners[name] @ everyone.designs[name]
+            theta, left = zip(*(regress(guess, proxies) for guess in guesses), strict=True)
+            root = xp.linalg.cholesky(
+                xp.inner(xp.stack(left), xp.stack(left)) / xp.sum(everyone.one**2) + 1e-8 * xp.eye(count)
+            )
+            start |= {f"theta_{j}": theta[j] for j in range(count)}
+            levels |= {f"log_sigma_v_{j}": xp.log(root[j, j]) for j in range(count)}
+            levels |= {f"lower_{i}_{j}": root[i, j] / root[i, i] for i in range(count) for j in range(i)}
+        return {i.name: levels.get(i.name, 0.0) * self.constant(i) for i in layout.indices} | start
+
+
+def _orthonormal(shapes: Array, features: Array, spanned: Callable[[int, int], Array]) -> tuple[Array, list[Array]]:
+    """Recombine the shapes to be far from collinear. Returns them, and the recipes of the constant and of each."""
+    xp, gram = namespace(shapes, features), features @ features.T
+    done, recipes = [xp.eye(len(gram))[0]], list(xp.eye(len(shapes) + 1))
+    for t in range(1, len(recipes)):
+        shape, recipe = shapes[t - 1], recipes[t]
+        for s in range(t):
+            # Taking out an earlier shape leaves the model as it is only if that shape's design spans this one's.
+            overlap = spanned(t, s) * (shape @ gram @ done[s])
+            shape, recipe = shape - overlap * done[s], recipe - overlap * recipes[s]
+        size = xp.sqrt(shape @ gram @ shape)
+        done.append(shape / size)
+        recipes[t] = recipe / size
+    return xp.stack(done)[1:], recipes

@@ -1,0 +1,103 @@
+"""A sample's fits under each law and the tests of those laws, each computed when it is first needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from censjax.core.likelihood.laws import LAWS
+from censjax.core.solve.solvers import Solver
+from censjax.errors import ConvergenceError, IdentificationError, OptionError
+from censjax.estimators.censored import checks
+from censjax.estimators.censored.fitting import fit_law, fit_model
+from censjax.inputs.censored.sample import Sample
+from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.contrast import Contrast
+from censjax.results.result import Test
+
+T = TypeVar("T")
+
+# A mixture is tried on mild evidence, since the BIC then has the last word.
+_MIXTURE_LEVEL = 0.05
+_SELECTION_LEVEL = 0.01
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`components`, `solver` and `seed` are the options of `mle`."""
+
+    sample: Sample
+    components: int | None = None
+    solver: Solver = "newton"
+    seed: int = 0
+    _found: dict[tuple, Any] = field(default_factory=dict)
+
+    def fit(self, dist: str) -> LikelihoodFit:
+        """`dist` names a law, or is "free"."""
+        return self._once(("fit", dist), lambda: self._fit(dist))
+
+    def converged(self, dist: str) -> LikelihoodFit:
+        if not (fit := self.fit(dist)).solution.converged:
+            raise ConvergenceError(f"This needs the fit with the {dist} law, which did not converge.")
+        return fit
+
+    def contrast(self, dist: str) -> Contrast:
+        fits = self.converged("free"), self.converged(dist)
+        return self._once(("contrast", dist), lambda: checks.against_complete_cases(f"{dist} law", *fits[::-1]))
+
+    def independent_censoring(self, dist: str, variable: int) -> Test:
+        return self._once((dist, variable), lambda: checks.independent_censoring_test(self.converged(dist), variable))
+
+    @cached_property
+    def checks(self) -> tuple[Test, ...]:
+        return checks.normality_checks(self.converged("normal"))
+
+    @cached_property
+    def unanchored(self) -> str | None:
+        """Why complete cases cannot be relied on, or None."""
+        sample = self.sample
+        if sample.unanchored:
+            return sample.unanchored
+        if sample.few_complete_rows:
+            return f"only {sample.moments.complete_rows} rows show every regressor"
+        if sample.moments.kinds[:, -1].any() and checks.selection_test(self.fit("free")).pvalue < _SELECTION_LEVEL:
+            return "which values are missing depends on the outcome, and that biases complete cases"
+        return None
+
+    @cached_property
+    def best_law(self) -> tuple[str, str]:
+        """The law to use where one is needed, and why."""
+        moments = self.sample.moments
+        if moments.complete_rows == moments.rows:
+            return "normal", "no regressor is hidden"
+        if not self.fit("normal").solution.converged:
+            return "normal", "no other law can start without it"
+        names = [checks.law_of(name) for name in self.sample.specification.regressors]
+        try:
+            least = min((test.pvalue for test in self.checks if test.hypothesis in names), default=1.0)
+        except OptionError:
+            # Too few clusters for the score tests leave the BIC to decide alone.
+            least = 0.0
+        if least >= _MIXTURE_LEVEL / len(names):
+            return "normal", "no score test rejects it in favour of a mixture"
+        if self.fit("mixture").model.is_mixture:
+            return "mixture", "the BIC prefers it to the normal law"
+        return "normal", "no mixture that could be fitted improves the BIC"
+
+    def _fit(self, dist: str) -> LikelihoodFit:
+        sample = self.sample
+        if dist == "free" and sample.unanchored:
+            raise IdentificationError(f"There is no complete-case fit, because {sample.unanchored}.")
+        if dist in ("free", "normal"):
+            return fit_model(sample, replace(sample.model, law=LAWS.get(dist)), self.solver, self.seed)
+        normal = self.fit("normal")
+        return fit_law(normal, LAWS[dist], self.components) if normal.solution.converged else normal
+
+    def _once(self, key: tuple, compute: Callable[[], T]) -> T:
+        if key not in self._found:
+            self._found[key] = compute()
+        return self._found[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An optimiser is made of closures, which do not pickle. Every solver finds the same maximum.
+        return vars(self) | {"solver": "newton"}

@@ -1,0 +1,107 @@
+"""Fits the law that `dist` names or chooses, and labels the result."""
+
+import pandas as pd
+
+from censjax.core.solve.newton import Status
+from censjax.errors import ConvergenceError, OptionError
+from censjax.estimators.censored.default import default_law
+from censjax.estimators.censored.evidence import Evidence
+from censjax.estimators.convergence import require_convergence
+from censjax.inputs.censored.observations import KINDS
+from censjax.inputs.censored.sample import Sample
+from censjax.results.censored.equations import side_equations, undetermined
+from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.result import MLEResult
+from censjax.results.surface import Surface
+from censjax.runtime.progress import fitting
+
+_LEVERAGE_NOTE = "A few rows decide the ends of a curve, so the sandwich allows for their leverage, as HC3 does."
+
+
+def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -> MLEResult:
+    sample, data, automatic = evidence.sample, evidence.sample.data, dist == "auto"
+    if not sample.model.regressors and dist not in ("auto", "normal"):
+        raise OptionError(f'dist="{dist}" is a law for censored regressors, and the formula has none.')
+    with fitting():
+        dist, reason = default_law(evidence) if automatic else (dist, "it was asked for")
+        fit = evidence.fit(dist)
+        notes, equations, model = _convergence(fit, allow_unconverged), side_equations(fit), fit.model
+        if fit.solution.converged:
+            notes += (*_assumptions(evidence, fit), *(note for part in equations.values() for note in part.notes))
+            notes += (_LEVERAGE_NOTE,) * fit.jackknifed
+        censoring = censoring_counts(sample)
+        if not sample.specification.markers:
+            dist, reason, automatic = "none", "the formula marks no variable", False
+        return MLEResult(
+            title=f"{model.family.title}{' with censored data' * bool(len(censoring))}, by maximum likelihood",
+            outcome=data.names[-1],
+            llf=fit.loglik,
+            converged=bool(fit.solution.converged),
+            rows=data.rows,
+            notes=data.notes + notes,
+            family=sample.specification.options.family,
+            regressors=data.names[:-1],
+            dist=dist,
+            reason=reason,
+            automatic=automatic,
+            components=model.law.size if model.law and dist != "none" else 0,
+            mixed=any(name.startswith("censoring") for name in equations),
+            boundary=bool(fit.at_boundary),
+            integration=_integration(fit),
+            _coefficients=fit.coefficients,
+            _survey=data.survey,
+            _surface=Surface(fit.likelihood, fit.solution, *fit.outcome_map, fit.inverse, radius=1.0),
+            _equations=equations,
+            _integration_error=fit.integration_error,
+            _censoring=censoring,
+            _fit=fit,
+            _evidence=evidence,
+        )
+
+
+def censoring_counts(sample: Sample) -> pd.DataFrame:
+    """Each marked variable's rows by what is known of it, on the formula's scale."""
+    marked = sorted(sample.specification.markers)
+    counts = sample.moments.kinds[marked]
+    shown = [place for place in range(len(KINDS)) if not place or counts[:, place].any()]
+    return pd.DataFrame(counts[:, shown], [sample.data.names[j] for j in marked], [KINDS[place] for place in shown])
+
+
+def _convergence(fit: LikelihoodFit, allow_unconverged: bool) -> tuple[str, ...]:
+    try:
+        return require_convergence(fit.solution, allow_unconverged)
+    except ConvergenceError as error:
+        if fit.solution.status == Status.NOT_FINITE.value or not (names := undetermined(fit)):
+            raise
+        raise ConvergenceError(
+            f"{error} The data do not determine: {', '.join(names)}. A regressor may predict the outcome or the "
+            "censoring perfectly."
+        ) from None
+
+
+def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
+    names, kinds, law = evidence.sample.data.names, evidence.sample.moments.kinds, fit.model.law
+    notes = [
+        f"The likelihood is highest at the boundary with no independent censoring of {names[j]}, so this is the "
+        "bound-only fit."
+        for j in fit.at_boundary
+    ]
+    if kinds[-1, 1:].any():
+        notes.append("The outcome is censored, so the estimates rest on a normal error with a constant variance.")
+    if law and kinds[:-1, 1:].any() and evidence.unanchored:
+        notes.append(
+            f"The estimates and their errors rest on the {law.title} for {', '.join(names[:-1])}, and on the "
+            f"outcome's law. Complete cases cannot check them, because {evidence.unanchored}."
+        )
+    elif not law and evidence.unanchored and not evidence.sample.few_complete_rows:
+        notes.append(f"These estimates are biased: {evidence.unanchored}.")
+    if law and kinds[:, -1].any():
+        notes.append("Missing regressors are kept, as missing at random given the rest of the row.")
+    return notes
+
+
+def _integration(fit: LikelihoodFit) -> str:
+    rows = fit.likelihood.rows
+    if any(row.simulated for row in rows):
+        return f"quasi-Monte Carlo with seed {fit.seed}"
+    return f"quadrature with {fit.points} nodes" if any(row.approximate for row in rows) else "exact"

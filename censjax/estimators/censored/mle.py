@@ -1,0 +1,94 @@
+"""`mle`: maximum likelihood for a regression with censored regressors or a censored outcome."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from censjax.core.likelihood.laws import LAWS
+from censjax.core.likelihood.laws.mixture import MAX_COMPONENTS
+from censjax.core.solve.solvers import Solver, check_solver
+from censjax.errors import OptionError, check_choice
+from censjax.estimators.censored.evidence import Evidence
+from censjax.estimators.censored.labelling import mle_result
+from censjax.inputs.censored.parts import prepare_parts
+from censjax.inputs.censored.sample import prepare
+from censjax.inputs.censored.specification import ModelOptions, Specification
+from censjax.inputs.files.parquet import Stream
+from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import MissingCodes, Table
+from censjax.results.censored.result import MLEResult
+from censjax.runtime.devices import check_devices
+
+
+def mle(
+    formula: str,
+    data: Any,
+    *,
+    dist: str = "auto",
+    family: str = "gaussian",
+    missing: str = "drop",
+    proxy: str | None = None,
+    censoring: str | None = None,
+    regressor_variance: str | None = None,
+    error_variance: str | None = None,
+    components: int | None = None,
+    solver: Solver = "newton",
+    seed: int = 0,
+    devices: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    cov_type: str = "robust",
+    missing_codes: MissingCodes = None,
+    allow_unconverged: bool = False,
+) -> MLEResult:
+    """Fit a regression with censored or bracketed variables.
+
+    Args:
+        formula: such as "y ~ log(cens(x, lower=1, upper=100)) + w". It may hold several `cens` and
+            `interval` markers, on either side, in products, polynomials and splines, and in [x ~ z].
+        data: a pandas, polars or Arrow frame, a dict of columns, or a `stream` of Parquet files.
+        dist: the law of the hidden values given the other regressors: "normal", "mixture" (of normals) or "free"
+            (complete cases). "auto" uses complete cases. Where they are inconsistent or absent, it chooses between
+            the normal law and a mixture, and the estimates rest on that choice.
+        family: the outcome's law: "gaussian", "logit", "probit" or "poisson".
+        missing: "drop" leaves out a row whose censored regressor is missing. "keep" takes it as missing at random.
+        proxy: the right side of the censored regressor's equation. By default the other regressors.
+        censoring: the right side of the mixed model's censoring equation. By default the other regressors.
+        regressor_variance: the right side for the censored regressor's log standard deviation.
+        error_variance: the right side for the error's log standard deviation.
+        components: the size of the mixture, from 1 to 4. By default the BIC chooses it.
+        solver: "newton", "lbfgs", an optax optimiser or a jaxopt solver. Newton's method confirms the others' result.
+        seed: for the simulation that three or more hidden values in a row need.
+        devices: "local" shares the rows among this host's devices. With "all", every host of a `jax.distributed`
+            job makes the same call, each with its own rows as `data`.
+        weights: the column of sampling weights.
+        cluster: the column of cluster ids, which are nested in strata.
+        strata: the column of stratum ids.
+        cov_type: "robust" for the sandwich, or "hessian".
+        missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
+        allow_unconverged: return a fit that did not converge, instead of raising.
+    """
+    check_choice("dist", dist, ("auto", *LAWS, "free"))
+    check_choice("components", components, (None, *range(1, MAX_COMPONENTS + 1)))
+    if components is not None and dist != "mixture":
+        raise OptionError('components= needs dist="mixture".')
+    options = ModelOptions(
+        formula, family, missing, proxy, censoring, regressor_variance, error_variance, missing_codes
+    )
+    specification, survey = Specification(options, caller_scope()), SurveyOptions(weights, cluster, strata, cov_type)
+    check_devices(devices)
+    check_solver(solver)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise OptionError(f"seed must be a whole number that is not negative, not {seed!r}.")
+    if isinstance(data, Stream) or devices == "all":
+        sample = prepare_parts(specification, data, survey, dist, devices)
+    else:
+        sample, _ = prepare(specification, Table(data, missing_codes), survey, dist)
+        sample = replace(sample, reduction=sample.reduction.sharded()) if devices else sample
+    result = mle_result(Evidence(sample, components and int(components), solver, int(seed)), dist, allow_unconverged)
+    if devices == "all":
+        # The summary's tests need every host. Running them now lets one host print it alone.
+        result.summary()
+    return result

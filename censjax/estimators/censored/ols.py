@@ -1,0 +1,88 @@
+"""`ols`: least squares with a censored regressor, and the test for the bias of ignoring the censoring."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from censjax.errors import FormulaError, OptionError, check_choice
+from censjax.estimators.censored.treatments import METHODS, Treatments
+from censjax.inputs.censored.sample import prepare
+from censjax.inputs.censored.specification import ModelOptions, Specification
+from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import MissingCodes, Table
+from censjax.results.censored.ols import OLSResult
+from censjax.results.result import Test
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    method: str | None = None,
+    substitute: float | str | None = None,
+    known_mean: float | str | None = None,
+    assume: str | None = None,
+    proxy: str | None = None,
+    censoring: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    cov_type: str = "robust",
+    missing_codes: MissingCodes = None,
+) -> OLSResult:
+    """Fit a regression with a censored regressor by least squares. The options not listed are those of `mle`.
+
+    Args:
+        method: "complete_case" (the default), "naive", "dummy", "dummy_interacted", "substitute", "tail_mean"
+            or "proxy". With instruments there is no default: "naive" and "complete_case" give biased 2SLS.
+        substitute: for "substitute", a number or a column, in the censored column's own units.
+            By default the limit, moved outwards by a factor of √2.
+        known_mean: for "tail_mean" and "proxy", the mean of the hidden values on the formula's scale,
+            as a number or a column. Without it the mean is estimated, and the errors allow for that.
+        assume: what the estimate of that mean rests on: a "normal" regressor (the default), or censoring
+            that is "independent" of the regressor's value.
+    """
+    check_choice("method", method, (None, *METHODS))
+    check_choice("assume", assume, (None, "normal", "independent"))
+    uses_mean = method in ("tail_mean", "proxy")
+    estimates_mean = uses_mean and known_mean is None
+    for option, value, applies in (
+        ("substitute", substitute, method == "substitute"),
+        ("known_mean", known_mean, uses_mean),
+        ("assume", assume, estimates_mean),
+        ("proxy", proxy, estimates_mean),
+        ("censoring", censoring, estimates_mean and assume != "independent"),
+    ):
+        if value is not None and not applies:
+            raise OptionError(f"{option}= has no effect with method={method or 'complete_case'!r} and these options.")
+
+    specification = Specification(ModelOptions(formula, proxy=proxy, censoring=censoring), caller_scope())
+    if specification.endogenous and method not in ("naive", "complete_case"):
+        raise OptionError(
+            "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "
+            'estimate, ask for method="naive" or method="complete_case".'
+        )
+    prepared = prepare(
+        specification, Table(data, missing_codes), SurveyOptions(weights, cluster, strata, cov_type), "free"
+    )
+    return Treatments(*prepared, substitute, known_mean, assume or "normal").result(method or "complete_case")
+
+
+def censoring_bias_test(
+    formula: str,
+    data: Any,
+    *,
+    terms: Sequence[str] | str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    missing_codes: MissingCodes = None,
+) -> Test:
+    """The Hausman test that taking the limits for true values biases no coefficient, or none of `terms`."""
+    specification = Specification(ModelOptions(formula), caller_scope())
+    if specification.endogenous:
+        raise FormulaError("This test rests on complete cases, which are inconsistent with an endogenous regressor.")
+    sample, selection = prepare(
+        specification, Table(data, missing_codes), SurveyOptions(weights, cluster, strata), "free"
+    )
+    return Treatments(sample, selection).bias_contrast().test(sample.order if terms is None else terms)

@@ -1,0 +1,194 @@
+"""The least-squares treatments of a censored regressor (Rigobon and Stoker, sections 2 and 3.1)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from censjax.core.likelihood.recorded import Recorded
+from censjax.errors import FormulaError, IdentificationError, OptionError
+from censjax.estimators.censored import proxies
+from censjax.estimators.censored.fitting import fit_model
+from censjax.estimators.censored.proxies import Proxy
+from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
+from censjax.inputs.censored.observations import Observations
+from censjax.inputs.censored.sample import Sample
+from censjax.inputs.censored.specification import Selection
+from censjax.inputs.formula.design import Design
+from censjax.inputs.rank import compress_columns, redundancy_note, redundant
+from censjax.inputs.rows import Censored, RowAccount
+from censjax.results.censored.ols import OLSResult
+from censjax.results.contrast import Contrast
+from censjax.results.result import Coefficients
+
+METHODS = {
+    "naive": "the limit is taken for the hidden value. This is biased",
+    "complete_case": "censored rows are dropped",
+    "dummy": "a dummy marks the censored rows. With controls this is biased",
+    "dummy_interacted": "censored rows get their own intercept and slopes",
+    "substitute": "a fixed value is taken for the hidden one. This is biased",
+    "tail_mean": "the mean of the hidden values is taken for each. With controls this is biased",
+    "proxy": "the mean of each hidden value given the controls is taken for it, with GLS weights",
+}
+_TWO_STAGE_BIAS = {
+    "naive": "Naive 2SLS is BIASED: the instruments are correlated with what the censoring hides.",
+    "complete_case": "Complete-case 2SLS is BIASED: dropping rows by an endogenous regressor selects on the error.",
+}
+
+
+@dataclass(frozen=True)
+class Treatments:
+    """Fits one sample by any of `METHODS`. The last fields are the options of `ols`."""
+
+    sample: Sample
+    selection: Selection
+    substitute: float | str | None = None
+    known_mean: float | str | None = None
+    assume: str = "normal"
+
+    def __post_init__(self) -> None:
+        model = self.sample.model
+        if not replace(model, endogenous=()).plain:
+            raise FormulaError(
+                "The least-squares treatments are defined for an uncensored outcome and one cens() regressor that "
+                "enters linearly. mle and compare fit complete cases for any model."
+            )
+        if self.sample.unanchored and not model.endogenous:
+            raise IdentificationError(f"There is no complete-case fit, because {self.sample.unanchored}.")
+
+    @property
+    def data(self) -> Observations:
+        return self.sample.data
+
+    @property
+    def x(self) -> Recorded:
+        return self.data.variables[0]
+
+    @property
+    def regressor(self) -> str:
+        return self.sample.interest[0]
+
+    def result(self, method: str) -> OLSResult:
+        data, dropped = self.data, []
+        if method == "complete_case":
+            fit, proxy = self.complete, None
+        elif method == "naive" or not self.x.side.any():
+            fit, proxy = self.naive, None
+        elif method in ("dummy", "dummy_interacted"):
+            design = self._design(self.x.value) | self._dummies(interacted=method == "dummy_interacted")
+            dropped = redundant(*compress_columns(design, data.survey.weights))
+            fit, proxy = self._fit({name: column for name, column in design.items() if name not in dropped}), None
+        else:
+            proxy = self._proxy(method)
+            design = self._design(np.where(self.x.side == 0, self.x.value, proxy.values))
+            fit = self._fit(design, self._gls_weights(design, proxy) if method == "proxy" else 1.0)
+
+        endogenous, complete = self.sample.model.endogenous, method == "complete_case"
+        notes = (redundancy_note(dropped),) if dropped else ()
+        influence = self._influence(fit, proxy)
+        return OLSResult(
+            title=f"Regression with a censored regressor, by {'BIASED 2SLS' if endogenous else 'least squares'}",
+            outcome=data.names[-1],
+            llf=np.nan if endogenous or method == "proxy" else fit.loglik,
+            converged=True,
+            rows=complete_case_rows(self.sample) if complete else data.rows,
+            notes=data.notes + notes + ((_TWO_STAGE_BIAS[method],) if endogenous else ()),
+            regressor=self.regressor,
+            method=method,
+            description=METHODS[method] + self._source(method),
+            _coefficients=self._coefficients(fit, influence),
+            _influence=influence,
+            _linearised=True,
+            _survey=data.survey,
+            _surface=fit.surface,
+        )
+
+    @cached_property
+    def naive(self) -> LinearFit:
+        return self._fit(self._design(self.x.value))
+
+    @cached_property
+    def complete(self) -> LinearFit:
+        return self._fit(self._design(self.x.value), self.x.side == 0)
+
+    def bias_contrast(self) -> Contrast:
+        """The naive fit against complete cases (section 2.2)."""
+        naive, complete, survey = self.naive, self.complete, self.data.survey
+        # Under the null both fits have the naive residuals. Sharing them gives the covariance its exact rank.
+        covariance = sandwich((naive.lever - complete.lever) * naive.residuals, survey)
+        return Contrast("naive", self._coefficients(naive), self._coefficients(complete), covariance, survey.df)
+
+    def _design(self, x: np.ndarray) -> Design:
+        columns = self.sample.design("gamma") | {self.regressor: x}
+        return {name: columns[name] for name in self.sample.order}
+
+    def _fit(self, design: Design, factor: np.ndarray | float = 1.0) -> LinearFit:
+        data, weights = self.data, self.data.survey.weights * factor
+        if not self.sample.model.endogenous:
+            return least_squares(data.y.value, design, weights)
+        instruments = self.sample.design("theta")
+        fitted = self.x.value - least_squares(self.x.value, instruments, weights).residuals
+        if redundant(*compress_columns(self.sample.design("gamma") | {self.regressor: fitted}, weights)):
+            raise IdentificationError(f"The instruments add nothing to the controls in explaining {self.regressor!r}.")
+        return least_squares(data.y.value, design, weights, instruments)
+
+    def _dummies(self, interacted: bool) -> Design:
+        side = self.selection.mask.select(self.selection.readings[0].side)
+        kinds = {"below": side < 0, "above": side > 0} if side.min() < 0 < side.max() else {"censored": side != 0}
+        dummies = {f"{kind}({self.regressor})": rows.astype(float) for kind, rows in kinds.items()}
+        controls = {name: c for name, c in self.sample.design("gamma").items() if interacted and name != "Intercept"}
+        return dummies | {f"{a}:{b}": dummies[a] * controls[b] for a in dummies for b in controls}
+
+    def _proxy(self, method: str) -> Proxy:
+        if method == "substitute":
+            return proxies.substitutes(self.substitute, self.sample, self.selection)
+        if self.known_mean is not None:
+            return proxies.known_proxy(self.known_mean, self.sample, self.selection)
+        return self._estimated if method == "proxy" else proxies.tail_means(self._estimated, self.data)
+
+    @cached_property
+    def _estimated(self) -> Proxy:
+        if self.assume == "independent":
+            return proxies.independent_proxy(self.sample)
+        return proxies.normal_proxy(fit_model(self.sample, replace(self.sample.model, explains_outcome=False)))
+
+    def _source(self, method: str) -> str:
+        if method not in ("tail_mean", "proxy"):
+            return ""
+        if self.known_mean is not None:
+            return ". The mean was given"
+        return f". The mean rests on {'a normal regressor' if self.assume == 'normal' else 'independent censoring'}"
+
+    def _gls_weights(self, design: Design, proxy: Proxy) -> np.ndarray:
+        """σ² over the variance of each row's disturbance, which is β² Var(x) + σ² where x is hidden (14)."""
+        data, variance = self.data, self.complete.variance
+        hidden = self.x.side != 0
+        if proxy.variance is None:
+            excess = (
+                np.average(self._fit(design).residuals[hidden] ** 2, weights=data.survey.weights[hidden]) - variance
+            )
+        else:
+            excess = self.complete.coefficient(self.regressor) ** 2 * proxy.variance
+        return variance / (variance + np.where(hidden, np.maximum(excess, 0.0), 0.0))
+
+    def _influence(self, fit: LinearFit, proxy: Proxy | None) -> np.ndarray:
+        data = self.data
+        if proxy is None or proxy.slopes is None:
+            return fit.influence
+        if data.survey.cov_type == "hessian":
+            raise OptionError('cov_type="hessian" cannot allow for an estimated first step. Use "robust".')
+        return fit.influence + (fit.response_to(self.regressor) * (self.x.side != 0)) @ proxy.slopes.T @ proxy.influence
+
+    def _coefficients(self, fit: LinearFit, influence: np.ndarray | None = None) -> Coefficients:
+        survey, influence = self.data.survey, fit.influence if influence is None else influence
+        covariance = sandwich(influence, survey) if survey.cov_type == "robust" else fit.surface.hessian_covariance
+        return Coefficients(fit.names, fit.estimates, covariance)
+
+
+def complete_case_rows(sample: Sample) -> RowAccount:
+    """The account of a fit that drops the rows which hide a regressor."""
+    rows, complete = sample.data.rows, sample.moments.complete_rows
+    left_out = [(fate, count) for fate, count in rows.used.items() if fate != "seen"]
+    if complete != rows.used.get("seen"):
+        left_out = [(Censored("censored at a limit of a regressor, or missing there"), sample.moments.rows - complete)]
+    return RowAccount((("seen", complete),), (*rows.dropped.items(), *left_out))

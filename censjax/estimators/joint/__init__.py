@@ -1,1 +1,0 @@
-"""Fits, tests and labels the joint model."""

@@ -1,0 +1,84 @@
+"""The kept rows of a censored regression, on the scale of the formula."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from censjax.core.likelihood.model import MOST_HIDDEN
+from censjax.core.likelihood.recorded import Recorded
+from censjax.errors import DataError
+from censjax.inputs.formula.design import Design
+from censjax.inputs.rows import Censored, Missing, RowAccount
+from censjax.inputs.survey import Survey
+
+KINDS = ("seen", "bracketed", "below a limit", "above a limit", "missing")
+
+
+class Limit(NamedTuple):
+    """A limit on the formula's scale. `value` and `side` are numbers or (n,), and side 0 means no limit."""
+
+    value: Any
+    side: Any
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Some rows, as a specification encodes them.
+
+    Attributes:
+        names, variables: those of the K regressors that have a law, and then the outcome's.
+        limits: each regressor's, which are none for brackets.
+        equations: each design, named as in `Model`.
+        instruments: the columns of `theta` that the outcome's equation excludes.
+    """
+
+    names: tuple[str, ...]
+    variables: tuple[Recorded, ...]
+    limits: tuple[tuple[Limit, ...], ...]
+    equations: dict[str, Design]
+    instruments: tuple[str, ...]
+    survey: Survey
+    rows: RowAccount
+    notes: tuple[str, ...]
+
+    @property
+    def y(self) -> Recorded:
+        return self.variables[-1]
+
+    @cached_property
+    def complete(self) -> np.ndarray:
+        """(n,) True where every regressor is seen."""
+        return ~reduce(np.logical_or, (x.hidden for x in self.variables[:-1]), np.zeros(len(self.y.value), dtype=bool))
+
+    def kinds(self, j: int) -> dict[str, np.ndarray]:
+        """One variable's rows of each of the `KINDS`."""
+        x = self.variables[j]
+        return dict(
+            zip(KINDS, (~x.hidden, (x.radius > 0) & ~x.missing, x.side < 0, x.side > 0, x.missing), strict=True)
+        )
+
+
+def fates(variables: Sequence[Recorded], sides: Mapping[int, np.ndarray]) -> dict[str, int]:
+    """Count the rows by what they hide. `sides` are those of the marked variables, in their own units."""
+    marked, rows = [variables[j] for j in sides], len(variables[-1].value)
+    missing = reduce(np.logical_or, (variable.missing for variable in marked), np.zeros(rows, dtype=bool))
+    if len(marked) == 1:
+        (side,) = sides.values()
+        kinds = {"at the lower limit": side < 0, "at the upper limit": side > 0}
+        kinds["to a bracket"] = marked[0].hidden & (side == 0) & ~missing
+    else:
+        hidden = sum((variable.hidden for variable in marked), np.zeros(rows, dtype=int))
+        if (too_many := hidden - variables[-1].hidden > MOST_HIDDEN).any():
+            raise DataError(
+                f"{too_many.sum():,} rows hide more than {MOST_HIDDEN} regressors at once. The error of integrating "
+                "over so many cannot be kept small beside the standard errors."
+            )
+        kinds = {
+            f"at limits in {k} variable{'s' * (k > 1)}": (hidden == k) & ~missing for k in range(1, hidden.max() + 1)
+        }
+    counts: dict[str, Any] = {Censored(f"censored {kind}"): np.count_nonzero(chosen) for kind, chosen in kinds.items()}
+    counts[Missing("a regressor is missing, modelled")] = np.count_nonzero(missing)
+    return {"seen": rows - sum(counts.values())} | counts

@@ -1,0 +1,210 @@
+"""A censored regression whose rows are streamed from disk, spread over hosts, or both.
+
+A census of the parts yields a small reference sample with every category. It fixes the design's columns,
+so that each part then gives the same ones, and it serves the solver's early steps.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from censjax.core.inference.sandwich import Clusters
+from censjax.errors import CensjaxError, DataError, FormulaError, IdentificationError, OptionError
+from censjax.inputs.censored.gathering import Moments, SortedRows
+from censjax.inputs.censored.sample import Sample, assemble, model_of
+from censjax.inputs.censored.specification import Selection, Specification
+from censjax.inputs.censored.variables import Bracket
+from censjax.inputs.files.parquet import Stream
+from censjax.inputs.formula.expressions import check_levels
+from censjax.inputs.formula.functions import Category
+from censjax.inputs.formula.syntax import expressions
+from censjax.inputs.rows import NoRowsError, RowAccount, RowMask
+from censjax.inputs.stray_codes import stray_codes
+from censjax.inputs.survey import Survey, SurveyOptions
+from censjax.inputs.table import Table
+from censjax.runtime.devices import gather_from_hosts, sum_over_hosts
+from censjax.runtime.reduction import Group, Reduction
+
+_REFERENCE_ROWS = 40_000
+
+
+@dataclass(frozen=True)
+class _PartSurvey(SurveyOptions):
+    """Reads a part's weights in units of `mean_weight`. That and the clusters belong to the whole sample."""
+
+    mean_weight: float = 1.0
+
+    def read(self, table: Table, mask: RowMask) -> Survey:
+        weights = self.raw_weights(table, mask) / self.mean_weight
+        return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, "")
+
+    def units(self, table: Table, mask: RowMask) -> pd.DataFrame:
+        names = dict.fromkeys(name for name in (self.strata, self.cluster) if name is not None)
+        return pd.DataFrame({name: table.ids(name).array[mask.keep] for name in names})
+
+
+@dataclass(frozen=True)
+class Parts:
+    """This host's rows. Once `sample` is set, it is a `Source` of their blocks."""
+
+    specification: Specification
+    data: Any
+    survey: _PartSurvey
+    devices: str | None
+    units: pd.MultiIndex | None = None
+    sample: Sample | None = None
+
+    def __iter__(self) -> Iterator[tuple[Group, ...]]:
+        return self._blocks() if isinstance(self.data, Stream) else iter(self._held)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return sum_over_hosts(values) if self.devices == "all" else values
+
+    def over_all(self, work: Callable[[Selection], Any]) -> tuple[list[Any], Counter[str]]:
+        """What `work` makes of every host's parts, and the dropped rows. A fault stops all hosts, so none waits."""
+        dropped = Counter[str]()
+        try:
+            own: Any = [work(selection) for selection in self._selections(dropped)], dropped
+        except CensjaxError as error:
+            if self.devices != "all":
+                raise
+            own = type(error)(f"On host {jax.process_index()}: {error}")
+        hosts = gather_from_hosts(own) if self.devices == "all" else [own]
+        for fault in (host for host in hosts if isinstance(host, CensjaxError)):
+            raise fault
+        found, dropped = [item for items, _ in hosts for item in items], sum((d for _, d in hosts), Counter())
+        if not found:
+            raise DataError(f"No rows are left to fit. Dropped: {', '.join(dropped)}.")
+        return found, dropped
+
+    @cached_property
+    def columns(self) -> set[str]:
+        """The names that the model may read."""
+        codes, survey = self.specification.options.missing_codes, self.survey
+        named = {survey.weights, survey.cluster, survey.strata, *(codes if isinstance(codes, Mapping) else ())}
+        return self.specification.names | {name for name in named if name is not None}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_held"}
+
+    def _selections(self, dropped: Counter[str]) -> Iterator[Selection]:
+        codes = self.specification.options.missing_codes
+        for frame in self.data.frames(self.columns.__contains__) if isinstance(self.data, Stream) else [self.data]:
+            try:
+                selection = self.specification.select(Table(frame, codes), self.survey, fitting=False)
+            except NoRowsError as error:
+                dropped.update(error.dropped)
+            else:
+                dropped.update(selection.mask.account({}).dropped)
+                yield selection
+
+    @cached_property
+    def _held(self) -> list[tuple[Group, ...]]:
+        return list(self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[Group, ...]]:
+        assert self.sample is not None
+        for part in self._selections(Counter()):
+            groups = self.sample.pack(
+                SortedRows(self.specification, self.specification.encode(part), self.sample.model)
+            )
+            if self.units is not None:
+                # A row's position is then its cluster, which is all that the sandwich asks of it.
+                ids = self.units.get_indexer(pd.MultiIndex.from_frame(self.survey.units(part.table, part.mask)))
+                groups = tuple(replace(g, positions=[ids[places] for places in g.positions]) for g in groups)
+            yield tuple(replace(group, sharded=self.devices is not None) for group in groups)
+
+
+def prepare_parts(
+    specification: Specification, data: Any, options: SurveyOptions, dist: str, devices: str | None
+) -> Sample:
+    """A sample whose own rows are the reference ones, and whose passes run over all the parts."""
+    if options.strata is not None and options.cluster is None:
+        raise OptionError("Rows that are streamed or spread over hosts can be stratified only together with cluster=.")
+    parts = Parts(specification.restarted(), data, _PartSurvey(*astuple(options)), devices)
+    size = data.rows if isinstance(data, Stream) else Table(data).rows
+    stride = max(1, size * (jax.process_count() if devices == "all" else 1) // _REFERENCE_ROWS)
+    census, _ = parts.over_all(lambda selection: _census(parts, selection, stride))
+    frame = pd.concat([frame for frame, _ in census], ignore_index=True)
+    complete, rows = np.sum([counts for _, counts in census], axis=0)
+
+    selection = specification.select(Table(frame), parts.survey)
+    reference, parts = specification.encode(selection), replace(parts, specification=specification)
+    for code in (code for code in specification.encoder.learnt if code not in specification.shapes.stated):
+        raise FormulaError(
+            f"{code} learns from the whole column, which no part of the rows that are streamed or spread over hosts "
+            "sees. Store it as a column, or write out its constants, knots and bounds."
+        )
+    whole: dict[str, Any] = {}
+
+    def measure(_: SortedRows, among_complete: bool) -> Moments:
+        def of_part(part: Selection) -> tuple[Moments, Counter[str], pd.DataFrame]:
+            own = specification.encode(part)
+            moments = SortedRows(specification, own, model_of(specification, {})).moments(among_complete)
+            return moments, Counter(own.rows.used), parts.survey.units(part.table, part.mask).drop_duplicates()
+
+        found, whole["dropped"] = parts.over_all(of_part)
+        moments, used, units = zip(*found, strict=True)
+        whole["used"], whole["units"] = sum(used, Counter()), pd.concat(units).drop_duplicates()
+        whole["weight"] = sum(sum(part.weights.values()) for part in moments)
+        return Moments.of_parts(moments)
+
+    # The subsample stands for the whole in the solver's early steps.
+    weights = reference.survey.weights * (rows / reference.survey.weights.sum())
+    reference = replace(reference, survey=replace(reference.survey, weights=weights))
+    sample = assemble(specification, reference, dist, measure, (complete, rows))
+    if not isinstance(sample, Sample):
+        raise IdentificationError(
+            f"{sample.column!r} predicts {sample.what} perfectly, so its coefficient has no finite estimate. "
+            "Remove the rows that it singles out."
+        )
+    survey = _whole_survey(options, whole["units"])
+    where = f"In a subsample of {len(frame):,} rows: " * int(len(frame) < rows)
+    notes = [where + note for note in (*reference.notes, *stray_codes(selection.table, selection.mask))]
+    notes += [*survey.notes, *sample.data.notes[len(reference.notes) :]]
+    account = RowAccount(tuple(whole["used"].items()), tuple(whole["dropped"].items()))
+    sample = replace(sample, data=replace(sample.data, survey=survey, rows=account, notes=tuple(notes)))
+    units = pd.MultiIndex.from_frame(whole["units"]) if survey.clusters else None
+    scaled = replace(parts.survey, mean_weight=whole["weight"] / sample.moments.rows)
+    return replace(
+        sample, reduction=Reduction(sample.reduction.groups, replace(parts, survey=scaled, units=units, sample=sample))
+    )
+
+
+def _census(parts: Parts, selection: Selection, stride: int) -> tuple[pd.DataFrame, tuple[int, int]]:
+    """Some rows with every pattern, category and extreme of a part, and its counts of complete and of all rows."""
+    table, mask, specification = selection.table, selection.mask, parts.specification
+    columns, kinds, complete = mask.select_all(selection.columns), np.zeros(mask.count, int), np.ones(mask.count, bool)
+    parts.survey.raw_weights(table, mask)
+    for j, reading in selection.readings.items():
+        bracketed = isinstance(specification.markers[j], Bracket) and reading.limits[-1] < reading.limits[1]
+        own = mask.select(np.where(reading.side != 0, 2 + reading.side, 2 * (np.isnan(reading.values) | bracketed)))
+        kinds, complete = pd.factorize(4 * kinds + own)[0], complete & ((own == 0) | (j == specification.count))
+    chosen = [np.flatnonzero(kinds == kind)[::stride] for kind in range(kinds.max() + 1)]
+    chosen += [np.array([c.argmin(), c.argmax()]) for c in columns.values() if isinstance(c, np.ndarray)]
+    for factor in expressions(specification.plain_terms):
+        value = columns[factor.column] if factor.column else factor.evaluate(columns, specification.encoder.scope)
+        if isinstance(value, Category) or (np.ndim(value) == 1 and not pd.api.types.is_numeric_dtype(value)):
+            check_levels(levels := pd.Series(value.data if isinstance(value, Category) else value), factor.label)
+            chosen.append(np.flatnonzero(~levels.duplicated()))
+    rows = np.flatnonzero(mask.keep)[np.unique(np.concatenate(chosen))]
+    design = (parts.survey.weights, parts.survey.cluster, parts.survey.strata)
+    names = [name for name in table.names if name in parts.columns]
+    frame = pd.DataFrame(
+        {n: table.series(n, measured=n not in design).iloc[rows].reset_index(drop=True) for n in names}
+    )
+    return frame, (int(complete.sum()), mask.count)
+
+
+def _whole_survey(options: SurveyOptions, units: pd.DataFrame) -> Survey:
+    """The design, with one row for each cluster."""
+    table = Table(units if len(units) else {"": [0]})
+    survey = replace(options, weights=None).read(table, RowMask(table.rows))
+    clusters = survey.clusters and Clusters(np.arange(table.rows), survey.clusters.strata[survey.clusters.ids])
+    return replace(survey, weight_name=options.weights, clusters=clusters)

@@ -1,0 +1,189 @@
+"""A censored regression that has been checked, scaled and packed into blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from censjax.core.likelihood.integrals import integration_rule
+from censjax.core.likelihood.model import Model
+from censjax.core.likelihood.scaling import Columns, Scaling
+from censjax.core.likelihood.search import NEVER_CENSORED
+from censjax.inputs.censored import identification
+from censjax.inputs.censored.gathering import Moments, SortedRows
+from censjax.inputs.censored.identification import Names, Separation
+from censjax.inputs.censored.observations import Observations
+from censjax.inputs.censored.specification import Selection, Specification
+from censjax.inputs.formula.design import Design
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Table
+from censjax.runtime.likelihood import Likelihood
+from censjax.runtime.reduction import Group, Reduction
+
+# Complete cases that are fewer than both of these have a sandwich too unsteady for the default.
+_ROWS_PER_COEFFICIENT = 5
+_LEAST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """All that a fit needs.
+
+    Attributes:
+        data: the rows in the data's units. If they are streamed or spread over hosts, these are a subsample.
+        model: with the normal law.
+        names: the columns of each equation, without the redundant ones.
+        everyone: short columns with the cross-products of all rows.
+        start: starting values by index.
+        unanchored: why complete cases cannot be fitted or are inconsistent, or None.
+        separated: the table's rows that were dropped for separation, with the causes.
+    """
+
+    specification: Specification
+    data: Observations
+    model: Model
+    names: Names
+    moments: Moments
+    everyone: Columns
+    scaling: Scaling
+    start: dict[str, np.ndarray]
+    unanchored: str | None
+    reduction: Reduction
+    separated: tuple[tuple[str, np.ndarray], ...] = ()
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The outcome equation's coefficient names, as the user sees them."""
+        known = set(self.coefficient_names)
+        return tuple(name for name in self.specification.shapes.order if name in known)
+
+    @property
+    def interest(self) -> list[str]:
+        """Those of them that hold a censored or endogenous regressor."""
+        return [name for name in self.order if name not in self.names["gamma"]]
+
+    @property
+    def coefficient_names(self) -> list[str]:
+        """In the order of the parameters."""
+        return [*self.names["gamma"], *(name for names in self.specification.shapes.names for name in names.values())]
+
+    @property
+    def few_complete_rows(self) -> bool:
+        return are_few(self.moments.complete_rows, self.moments.rows, self.specification)
+
+    def design(self, equation: str) -> Design:
+        return {name: self.data.equations[equation][name] for name in self.names[equation]}
+
+    def likelihood(self, model: Model, points: int = 32, seed: int = 0) -> Likelihood:
+        widths = {key: len(design) for key, design in self.everyone.designs.items()}
+        return Likelihood(model, model.layout(widths), self.reduction, integration_rule(points, 0, seed))
+
+    def pack(self, rows: SortedRows) -> tuple[Group, ...]:
+        """Any rows of this model, in its internal units."""
+        knots, fixed = self.specification.shapes.knots, self.specification.options.independent
+        shared = {"knots": knots} if len(knots) else {}
+        if fixed:
+            shared[f"eta_{fixed[0]}"] = np.minimum(-special.ndtri(fixed[1]), NEVER_CENSORED)
+        return rows.pack({key: self.names[key] for key in self.everyone.designs}, self.scaling, shared)
+
+
+def are_few(complete: int, rows: int, specification: Specification) -> bool:
+    return complete < min(_ROWS_PER_COEFFICIENT * len(specification.shapes.order), _LEAST_SHARE * rows)
+
+
+def fits_complete_cases(dist: str, complete: int, rows: int, specification: Specification) -> bool:
+    """Whether a fit with this `dist` is likely to use only the rows that show every regressor."""
+    possible = complete > len(specification.shapes.order) and not specification.endogenous
+    return possible and (dist == "free" or (dist == "auto" and not are_few(complete, rows, specification)))
+
+
+def model_of(specification: Specification, names: Names) -> Model:
+    """Equations with the same columns share one design."""
+    shapes = specification.shapes
+    varying = {key: own for key, own in names.items() if own != ("Intercept",) or not key.startswith("beta")}
+    equations = tuple((key, next(k for k in varying if varying[k] == own)) for key, own in varying.items())
+    described: dict = {"endogenous": specification.endogenous, "mixed": specification.mixed, "basis": shapes.basis}
+    return Model(
+        specification.family,
+        specification.count,
+        len(shapes.names),
+        equations,
+        limits_only=specification.limits_only,
+        **described,
+    )
+
+
+def assemble(
+    specification: Specification,
+    data: Observations,
+    dist: str,
+    measure: Callable[[SortedRows, bool], Moments] = SortedRows.moments,
+    counts: tuple[int, int] | None = None,
+    named: Sequence[str] = (),
+) -> Sample | Separation:
+    """Check and scale some rows, unless a column separates some of them.
+
+    Args:
+        measure, counts: give the moments, and the complete and all rows, of a larger sample than `data`.
+        named: columns whose loss has been noted already.
+    """
+    counts = counts or (int(data.complete.sum()), len(data.complete))
+    among_complete = fits_complete_cases(dist, *counts, specification)
+    rows = SortedRows(specification, data, model_of(specification, {}))
+    moments = measure(rows, among_complete)
+    identification.check_counts(specification, data, moments)
+    short = {key: rows.short_columns(factor) for key, factor in moments.factors.items()}
+    names, notes = identification.without_redundant(data, short["all"], named)
+    for separation in identification.separations(specification, data, names, short, moments, among_complete):
+        return separation
+    identification.check_identified(specification, data, names, short, moments)
+    unanchored = identification.why_no_complete_cases(
+        specification.endogenous, names, short["complete"], moments.complete_rows
+    )
+
+    model, shapes = model_of(specification, names), specification.shapes
+    everyone, complete = (
+        short[key].columns({key: names[key] for _, key in model.equations}) for key in ("all", "complete")
+    )
+    fitted = complete if among_complete and not unanchored else everyone
+    scaling = Scaling.of(model, fitted, everyone, shapes.matrix, shapes.centre[:-1], shapes.spread[:-1])
+    shown = everyone if unanchored or are_few(moments.complete_rows, moments.rows, specification) else complete
+    start = scaling.starting_values(
+        model, fitted if among_complete else shown, everyone, moments.kinds[:, 0] / moments.rows
+    )
+    data = replace(data, notes=(*data.notes, *notes))
+    sample = Sample(specification, data, model, names, moments, everyone, scaling, start, unanchored, Reduction(()))
+    return replace(sample, reduction=Reduction(sample.pack(rows)))
+
+
+def prepare(
+    specification: Specification, table: Table, survey: SurveyOptions, dist: str, separated: tuple = ()
+) -> tuple[Sample, Selection]:
+    """A sample in memory, without the rows that a column separates."""
+    columns, notes = list[str](), list[str]()
+    while True:
+        selection = specification.select(table, survey)
+        for cause, rows in separated:
+            selection.mask.drop(rows, cause)
+        found = assemble(specification, specification.encode(selection), dist, named=columns)
+        if isinstance(found, Sample):
+            return replace(
+                found, data=replace(found.data, notes=(*notes, *found.data.notes)), separated=separated
+            ), selection
+        cause = f"{_label(found, selection)} predicts {found.what} perfectly"
+        rows = selection.mask.keep.copy()
+        rows[rows.copy()] = found.rows
+        separated += ((cause, rows),)
+        notes, columns = [*notes, f"{cause}, so the rows that it singles out are dropped."], [*columns, found.column]
+        specification = specification.restarted()
+
+
+def _label(found: Separation, selection: Selection) -> str:
+    """The level that the rows make up, since a reference level has no column of its own."""
+    for name, column in selection.mask.select_all(selection.columns).items():
+        level = column[np.argmax(found.rows)]
+        if name != found.column and np.array_equal(column == level, found.rows):
+            return f"{name} = {level}" if isinstance(column, pd.Categorical) else f"{name} = {level:g}"
+    return found.column

@@ -1,0 +1,309 @@
+"""A censored regression's formula and options, frozen at the fit. It encodes any table."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from formulaic.parser.types import Factor, Term
+
+from censjax.core.likelihood.families import family_named
+from censjax.core.likelihood.model import Powers
+from censjax.core.likelihood.recorded import Recorded
+from censjax.errors import DataError, FormulaError, OptionError, check_choice
+from censjax.inputs.censored.curves import Curve, CurveReader, multiply
+from censjax.inputs.censored.observations import Observations, fates
+from censjax.inputs.censored.variables import Bracket, find_marker, on_common_scale, on_formula_scale, require_variation
+from censjax.inputs.formula.design import Design, join
+from censjax.inputs.formula.encoder import Encoder
+from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.markers import Marker, Reading
+from censjax.inputs.formula.syntax import INTERCEPT, Terms, expressions, parse_formula, parse_right_side
+from censjax.inputs.rows import RowMask
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Column, MissingCodes, Table
+
+_RIGHT_SIDES = {
+    "theta": "proxy",
+    "eta": "censoring",
+    "log_sigma_e": "error_variance",
+    "log_sigma_v": "regressor_variance",
+}
+# No name can hold this, so it marks off a censored factor's place in the name of a product.
+_FENCE = "\0"
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """A model as the user wrote it. The first fields are the arguments of `mle`.
+
+    Attributes:
+        moved_limit: a variable's number, "lower" or "upper", and a value that replaces its marker's.
+        independent: a variable's number, and a fixed probability of its independent censoring.
+        as_recorded: take limits and the middles of brackets for true values.
+    """
+
+    formula: str
+    family: str = "gaussian"
+    missing: str = "drop"
+    proxy: str | None = None
+    censoring: str | None = None
+    regressor_variance: str | None = None
+    error_variance: str | None = None
+    missing_codes: MissingCodes = None
+    moved_limit: tuple[int, str, float] | None = None
+    independent: tuple[int, float] | None = None
+    as_recorded: bool = False
+
+
+class Selection(NamedTuple):
+    """A table's raw columns and marked variables over all its rows, with the mask of those that can be used."""
+
+    table: Table
+    mask: RowMask
+    survey: SurveyOptions
+    columns: dict[str, Column]
+    readings: dict[int, Reading]
+    has_outcome: bool
+
+
+class Shapes(NamedTuple):
+    """The functions of the regressors that enter the outcome's equation, as the fitted rows fixed them.
+
+    Attributes:
+        centre, spread: (K + 1,) of the recorded regressors, and of the outcome if it is hidden.
+        matrix: (S, F) each shape as a combination of the features.
+        names: for each shape, the coefficient's name by the column that multiplies it.
+        order: the outcome equation's coefficient names, as the user sees them.
+        stated: see `CurveReader`.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+    curves: dict[Factor, dict[str, Curve]]
+    knots: np.ndarray
+    stated: set[str]
+    basis: Powers | None = None
+    matrix: np.ndarray = np.zeros((0, 1))
+    names: tuple[dict[str, str], ...] = ()
+    order: tuple[str, ...] = ()
+
+
+class Specification:
+    """The first table that it encodes fixes the levels, knots and scales. Every later one reuses them.
+
+    Attributes:
+        markers: by number, each regressor's on the scale of its law, and the outcome's if it has one.
+        count: K, the number of regressors that have a law. It is also the outcome's number.
+    """
+
+    def __init__(self, options: ModelOptions, scope: Scope) -> None:
+        check_choice("missing", options.missing, ("drop", "keep"))
+        self.options, self.family, self.encoder = options, family_named(options.family), Encoder(scope)
+        self.formula = formula = parse_formula(options.formula)
+        factors = dict.fromkeys(factor for term in formula.regressors for factor in term.factors)
+        self._uses = {f: m for f in factors for e in expressions([Term([f])]) if (m := find_marker(e))}
+        by_variable = defaultdict(list)
+        for marker in self._uses.values():
+            by_variable[marker.variable.code].append(marker)
+        self._number = {factor: list(by_variable).index(use.variable.code) for factor, use in self._uses.items()}
+        self.markers, self.count = dict(enumerate(map(on_common_scale, by_variable.values()))), len(by_variable)
+        for outcome in filter(None, map(find_marker, expressions([formula.outcome]))):
+            if outcome.variable.code in by_variable:
+                raise FormulaError(f"The outcome {outcome.variable.label!r} cannot also be a regressor.")
+            self.markers[self.count] = outcome
+        self.endogenous = tuple(
+            sorted({self._number[f] for t in formula.endogenous for f in t.factors if f in self._uses})
+        )
+        fixed = options.independent[0] if options.independent else None
+        self.mixed = tuple(
+            j for j, m in self.markers.items() if m.is_mixed(scope) and j != fixed and not options.as_recorded
+        )
+        texts = {equation: getattr(options, option) for equation, option in _RIGHT_SIDES.items()}
+        self._sides = {
+            name: parse_right_side(text, _RIGHT_SIDES[name]) for name, text in texts.items() if text is not None
+        }
+        self._check_model()
+        self._shapes: Shapes | None = None
+
+    def restarted(self) -> "Specification":
+        return Specification(self.options, self.encoder.scope)
+
+    @property
+    def shapes(self) -> Shapes:
+        assert self._shapes is not None
+        return self._shapes
+
+    @property
+    def regressors(self) -> tuple[str, ...]:
+        return tuple(self.markers[j].name for j in range(self.count))
+
+    @property
+    def limits_only(self) -> bool:
+        hidden_otherwise = self.options.missing == "keep" or any(isinstance(m, Bracket) for m in self.markers.values())
+        return not hidden_otherwise and self.count not in self.markers
+
+    @property
+    def plain_terms(self) -> Terms:
+        """The uncensored factors of every right side."""
+        own = [Term([f]) for term in self.formula.regressors for f in term.factors if f not in self._uses]
+        return (*own, *self.formula.instruments, *(term for terms in self._sides.values() for term in terms))
+
+    @property
+    def names(self) -> set[str]:
+        """Every name and piece of text in the formulas, any of which may be a column."""
+        factors = expressions([self.formula.outcome, *self.formula.regressors, *self.plain_terms])
+        nodes = [node for factor in factors for node in ast.walk(factor.tree)]
+        return {
+            n.id if isinstance(n, ast.Name) else str(n.value) for n in nodes if isinstance(n, ast.Name | ast.Constant)
+        }
+
+    def limited(self, name: str | None, outcome: bool = True) -> int:
+        """The number of a variable that is marked by `cens`. It needs no name if it is the only one."""
+        marked = {m.name: j for j, m in self.markers.items() if type(m) is Marker and (outcome or j < self.count)}
+        if not marked:
+            whose = "variable" if outcome else "regressor"
+            raise OptionError(f"This is defined by the limits of a {whose} in cens(), and the formula has none.")
+        name = next(iter(marked)) if name is None and len(marked) == 1 else name
+        check_choice("variable", name, tuple(marked))
+        return marked[str(name)]
+
+    def select(self, table: Table, survey: SurveyOptions, fitting: bool = True, outcome: bool = True) -> Selection:
+        """Read the columns, and drop the rows that lack one. New data are not for `fitting`, and may lack `outcome`."""
+        mask, encoder, scope = RowMask(table.rows), self.encoder, self.encoder.scope
+        markers = {j: marker for j, marker in self.markers.items() if outcome or j < self.count}
+        left = encoder.read([self.formula.outcome] * (outcome and self.count not in markers), table, mask)
+        right, others = encoder.read(self.plain_terms, table, mask), dict[str, Column]()
+        for marker in markers.values():
+            others |= marker.other_columns(table, scope)
+        mask.drop_missing(others)
+        if len(left) == 1 and left.keys() & right:
+            raise FormulaError(f"The outcome {next(iter(left))!r} cannot also be a regressor.")
+        for own in (m.variable.columns(table, scope) for m in markers.values() if not isinstance(m, Bracket)):
+            if len(own) == 1 and own[0] in left | right | others:
+                raise FormulaError(f"{own[0]!r} is censored, so it cannot also appear outside cens().")
+        survey.drop_unusable(table, mask)
+        if (moved := self.options.moved_limit) and moved[0] in markers:
+            markers[moved[0]] = markers[moved[0]].with_limit(*moved[1:])
+        keep = self.options.missing == "keep"
+        readings = {j: encoder.reading(m, table, mask, fitting, keep and j < self.count) for j, m in markers.items()}
+        return Selection(table, mask, survey, left | right | others, readings, outcome)
+
+    def encode(self, selection: Selection) -> Observations:
+        """The rows that the selection keeps, on the formula's scale."""
+        mask, encoder = selection.mask, self.encoder
+        columns, survey = mask.select_all(selection.columns), selection.survey.read(selection.table, mask)
+        marked = {
+            j: on_formula_scale(self.markers[j], reading, selection.table, mask, encoder)
+            for j, reading in selection.readings.items()
+        }
+        variables, names = [marked[j][0] for j in sorted(marked)], list(self.regressors)
+        if self.count in marked:
+            names.append(self.markers[self.count].name)
+        else:
+            name, values = "", np.zeros(mask.count)
+            if selection.has_outcome:
+                name, values = encoder.outcome(self.formula.outcome, columns, mask.count)
+            variables, names = [*variables, Recorded.of(values)], [*names, name]
+        if (wrong := ~self.family.supports(variables[-1].value) & ~variables[-1].hidden).any():
+            raise DataError(
+                f'family="{self.options.family}" needs {names[-1]!r} to be {self.family.support}, but it holds '
+                f"{variables[-1].value[wrong][0]:g}."
+            )
+        sides = {j: mask.select(reading.side) for j, reading in selection.readings.items()}
+        rows, learning = mask.account(fates(variables, sides)), self._shapes is None
+        if learning:
+            self._shapes = self._learn(names, variables, survey.weights)
+        if self.options.as_recorded:
+            variables = [Recorded.of(variable.value) for variable in variables]
+        equations, instruments = self._equations(columns, mask.count, learning)
+        notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
+        limits = tuple(marked[j][1] for j in range(self.count))
+        return Observations(tuple(names), tuple(variables), limits, equations, instruments, survey, rows, notes)
+
+    def _learn(self, names: Sequence[str], variables: Sequence[Recorded], weights: np.ndarray) -> Shapes:
+        for j in self.markers:
+            require_variation(names[j], variables[j])
+        standards = [v.standard(weights) if j in self.markers else (0.0, 0.0) for j, v in enumerate(variables)]
+        reader, curves = CurveReader(self.encoder), {}
+        for factor, use in self._uses.items():
+            variable, marker = variables[j := self._number[factor]], self.markers[j]
+            curves[factor] = reader.read(use, marker, j, variable, *standards[j])
+        centre, spread = np.transpose(standards)
+        return Shapes(centre, spread, curves, np.array(reader.knots), reader.stated)
+
+    def _equations(
+        self, columns: dict[str, Column], rows: int, learning: bool
+    ) -> tuple[dict[str, Design], tuple[str, ...]]:
+        """The design of each equation, and the names of the excluded instruments."""
+
+        def design(terms: Terms, intercept: bool = False) -> Design:
+            return join(
+                self.encoder.design(tuple(dict.fromkeys([INTERCEPT] * intercept + [*terms])), columns, rows).values()
+            )
+
+        equations = self._outcome_equation(columns, rows, learning)
+        instruments = design(self.formula.instruments, True) if self.endogenous else {}
+        # The law of the hidden values must be that given every uncensored variable of the outcome's equation.
+        given = {"Intercept": np.broadcast_to(1.0, rows)} | join(equations.values())
+        excluded = {name: column for name, column in instruments.items() if name not in given}
+        equations |= dict.fromkeys(["theta"] * bool(self.count) + ["eta"] * bool(self.mixed), given | excluded)
+        for name, terms in self._sides.items():
+            # Without an intercept a variance would depend on the variable's units.
+            equations[name] = design(terms, name.startswith("log_sigma")) | (excluded if name == "theta" else {})
+        if not all(equations.values()):
+            raise FormulaError("Every equation needs an intercept or at least one uncensored regressor.")
+        return equations, tuple(excluded)
+
+    def _outcome_equation(self, columns: dict[str, Column], rows: int, learning: bool) -> dict[str, Design]:
+        """Coding the terms with ones in place of the censored factors leaves the columns that multiply those."""
+        curves, stand_ins = self.shapes.curves, {f: f"{_FENCE}{i}{_FENCE}" for i, f in enumerate(self._uses)}
+        terms = {
+            term: Term([Factor(stand_ins[f], eval_method="lookup") if f in stand_ins else f for f in term.factors])
+            for term in self.formula.regressors
+        }
+        ones = dict.fromkeys(stand_ins.values(), np.broadcast_to(1.0, rows))
+        coded = self.encoder.design(tuple(terms.values()), columns | ones, rows)
+        controls, order = Design(), list[str]()
+        shapes: dict[frozenset[str], tuple[Curve, Design, dict[str, str]]] = {}
+        for term, stand_in in terms.items():
+            factors = [factor for factor in term.factors if factor in curves]
+            for labels, (coding, column) in product(product(*(curves[f] for f in factors)), coded[stand_in].items()):
+                around = coding.split(_FENCE)[::2]
+                order.append(name := "".join(text + label for text, label in zip(around, [*labels, ""], strict=True)))
+                if not factors:
+                    controls[name] = column
+                    continue
+                curve = multiply(curves[factor][label] for factor, label in zip(factors, labels, strict=True))
+                _, modifiers, names = shapes.setdefault(frozenset(labels), (curve, {}, {}))
+                modifier = ":".join(filter(None, (text.strip(":") for text in around))) or "Intercept"
+                modifiers[modifier], names[modifier] = column, name
+        if learning:
+            linear = [(), *(((j, 1, None),) for j in range(self.count))]
+            keys = list(dict.fromkeys([*linear, *(feature for curve, _, _ in shapes.values() for feature in curve)]))
+            matrix = np.reshape(
+                [[curve.get(key, 0.0) for key in keys] for curve, _, _ in shapes.values()], (-1, len(keys))
+            )
+            basis = Powers(tuple(keys[len(linear) :])) if keys != linear else None
+            labelled = tuple(names for _, _, names in shapes.values())
+            self._shapes = self.shapes._replace(basis=basis, matrix=matrix, names=labelled, order=tuple(order))
+        return {"gamma": controls} | {f"beta_{t}": modifiers for t, (_, modifiers, _) in enumerate(shapes.values())}
+
+    def _check_model(self) -> None:
+        options = self.options
+        if self.count in self.markers and not self.family.censorable:
+            raise FormulaError(f'A censored outcome has no meaning with family="{options.family}".')
+        for term in self.formula.endogenous:
+            if not any(factor in self._uses for factor in term.factors):
+                raise FormulaError(f"Only a censored regressor may have instruments in [x ~ z], and {term} is not one.")
+        if options.censoring is not None and not self.mixed:
+            raise OptionError("censoring= describes independent censoring, so it needs cens(..., mixed=True).")
+        if not self.count and (self._sides.keys() & {"theta", "log_sigma_v"} or options.missing == "keep"):
+            raise OptionError(
+                'proxy=, regressor_variance= and missing="keep" describe censored regressors, and the formula has none.'
+            )
+        if "log_sigma_e" in self._sides and not self.family.has_units:
+            raise OptionError(f'error_variance= has no meaning with family="{options.family}".')

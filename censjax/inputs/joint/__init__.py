@@ -1,1 +1,0 @@
-"""From a formula with any markers, and a frame, to a sample of the joint model."""

@@ -1,0 +1,1 @@
+"""Results of censored regressions, and what they say about hidden values."""

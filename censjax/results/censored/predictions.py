@@ -1,0 +1,150 @@
+"""Evaluates a fitted model row by row, on the fitted data or on new data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from censjax.core.likelihood import hidden_values
+from censjax.core.likelihood.assembler import Block, block_values
+from censjax.core.likelihood.integrals import PICKS, integration_rule
+from censjax.core.likelihood.rows import Row
+from censjax.errors import DataError, OptionError
+from censjax.inputs.censored.gathering import SortedRows
+from censjax.inputs.censored.observations import Observations
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Table
+from censjax.results.censored.fit import LikelihoodFit
+from censjax.runtime.reduction import Group, Reduction
+
+Columns = Callable[[Block, np.ndarray], dict[str, np.ndarray]]
+"""Further columns for a block, given its positions."""
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """Some rows in the internal units of a fit."""
+
+    fit: LikelihoodFit
+    data: Observations
+    reduction: Reduction
+
+    @classmethod
+    def of(cls, fit: LikelihoodFit, frame: Any = None, outcome: bool = True) -> "FittedRows":
+        """The rows of `frame`, which need an `outcome` only if that is true, or else the fitted rows."""
+        sample, specification = fit.sample, fit.sample.specification
+        if frame is None:
+            if sample.reduction.source is not None:
+                raise OptionError(
+                    "The fitted rows were streamed or spread over hosts. Pass the rows that you want as data."
+                )
+            return cls(fit, sample.data, sample.reduction)
+        table = Table(frame, specification.options.missing_codes, new=True)
+        data = specification.encode(specification.select(table, SurveyOptions(), fitting=False, outcome=outcome))
+        return cls(fit, data, Reduction(sample.pack(SortedRows(specification, data, sample.model))))
+
+    def evaluate(
+        self,
+        function: Callable[[Row], Callable | None],
+        params: np.ndarray | None = None,
+        columns: Columns = lambda block, positions: {},
+    ) -> np.ndarray:
+        """(n, ...) a row function's values. Where `function` gives none for a kind of row, they are NaN."""
+        fit, rule = self.fit, integration_rule(self.fit.points, 0, self.fit.seed)
+
+        def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
+            block, positions = group.blocks[place], group.positions[place]
+            block = block._replace(columns=block.columns | columns(block, positions))
+            block = block if group.pattern.complete else block.sharing(rule)
+            at, real = fit.solution.params if params is None else params, np.count_nonzero(block.weights)
+            found = block_values(function(Row.of(fit.model, group.pattern)), fit.layout, at, block)
+            return np.asarray(found)[:real], positions[:real]
+
+        blocks = list(self.reduction.map(of_block, lambda pattern: function(Row.of(fit.model, pattern)) is not None))
+        values = np.full((len(self.data.y.value), *(blocks[0][0].shape[1:] if blocks else [1])), np.nan)
+        for found, positions in blocks:
+            values[positions] = found
+        return values
+
+    def predict(self) -> pd.Series:
+        fit, scaling, model = self.fit, self.fit.sample.scaling, self.fit.model
+        if model.law and model.family.exponential_mean and model.basis and not self.data.complete.all():
+            raise OptionError(
+                "An exponential mean that is curved in a hidden regressor may have no average. Pass rows that show "
+                "every regressor."
+            )
+        params = fit.layout.join(fit.parts | {"gamma": fit.parts["gamma"] + scaling.y_fit})
+        means = self.evaluate(
+            lambda row: hidden_values.OutcomeMean(row) if model.law or not row.hidden else None, params
+        )
+        return self._labelled(scaling.y_scale * means.reshape(-1, 1), [fit.sample.data.names[-1]]).iloc[:, 0]
+
+    def regressor_moments(self, given_outcome: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances (n, K) of the regressors."""
+
+        def moments(row: Row) -> Callable | None:
+            given = row if given_outcome else hidden_values.without_outcome(row)
+            return hidden_values.RegressorMoments(given) if row.hidden else None
+
+        count, scaling = self.fit.model.regressors, self.fit.sample.scaling
+        first, second = np.split(self.evaluate(moments) * np.ones(2 * count), 2, axis=1)
+        return self._restored(first), np.nan_to_num(scaling.x_spread**2 * (second - first**2))
+
+    def expected_regressor(self, given_outcome: bool) -> pd.Series | pd.DataFrame:
+        frame = self._labelled(self.regressor_moments(given_outcome)[0], list(self.data.names[:-1]))
+        return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
+
+    def censoring_functions(self, j: int) -> pd.DataFrame:
+        centre, spread, ends = self.fit.sample.scaling.x_centre[j], self.fit.sample.scaling.x_spread[j], {}
+        if not self.data.limits[j]:
+            raise DataError(f"{self.data.names[j]} has no limits between which it is seen, so these are not defined.")
+        for name, side in (("low", -1), ("high", 1)):
+            end = np.full(len(self.data.y.value), side * np.inf)
+            for limit in self.data.limits[j]:
+                end = np.where(limit.side == side, limit.value, end)
+            ends[name] = (end - centre) / spread
+        function = hidden_values.CensoringFunctions(self.fit.model, j)
+        found = self.evaluate(
+            lambda row: function, None, lambda _, rows: {name: end[rows] for name, end in ends.items()}
+        )
+        found[:, 3:5] = centre + spread * found[:, 3:5]
+        return self._labelled(found, ["P", "R", "p", "g0", "g1", "Psi"])
+
+    def impute(self, count: int, seed: int) -> pd.DataFrame:
+        for name, value, least in (("count", count, 1), ("seed", seed, 0)):
+            if not isinstance(value, Integral) or value < least:
+                raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        fit, names, copies = self.fit, self.data.names[:-1], []
+        draws = np.random.default_rng(seed).multivariate_normal(
+            fit.solution.params, fit.covariance, count, check_valid="ignore"
+        )
+        for copy, params in enumerate(draws):
+
+            def uniforms(block: Block, positions: np.ndarray, copy: int = copy) -> dict[str, np.ndarray]:
+                scramble, *picks = np.random.default_rng([seed, copy, positions[0]]).random((PICKS + 1, len(positions)))
+                return {"scramble": scramble, "picks": np.array(picks)}
+
+            drawn = self.evaluate(lambda row: hidden_values.Draw(row) if row.hidden else None, params, uniforms)
+            copies.append(self._restored(drawn))
+        labels = pd.MultiIndex.from_product([range(1, count + 1), names], names=["imputation", "variable"])
+        return self._labelled(np.hstack(copies), labels if len(names) > 1 else labels.droplevel(1))
+
+    def _restored(self, x: np.ndarray) -> np.ndarray:
+        """The regressors (n, K) in the data's units: these where they are hidden, and their own where they are seen."""
+        scaling, regressors = self.fit.sample.scaling, self.data.variables[:-1]
+        hidden, seen = np.transpose([v.hidden for v in regressors]), np.transpose([v.value for v in regressors])
+        return np.where(hidden, scaling.x_centre + scaling.x_spread * x, seen)
+
+    def _labelled(self, values: np.ndarray, columns: Any) -> pd.DataFrame:
+        survey = self.data.survey
+        whole = np.full((len(survey.kept), values.shape[1]), np.nan)
+        whole[survey.kept] = values
+        return pd.DataFrame(whole, index=survey.labels, columns=columns)
+
+
+def with_outcome_of(free: LikelihoodFit, law: LikelihoodFit) -> LikelihoodFit:
+    """The regressors' law of one fit under the outcome's equation of another, for predictions."""
+    return replace(law, solution=law.solution._replace(params=law.layout.join(law.parts | free.parts)))

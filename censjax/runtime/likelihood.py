@@ -1,0 +1,154 @@
+"""A model's log-likelihood over a reduction, as an objective for the Python driver."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from censjax.core.arrays import Array, on_accelerator, to_numpy
+from censjax.core.inference.sandwich import flat_directions
+from censjax.core.likelihood.assembler import (
+    Block,
+    ParameterLayout,
+    block_derivatives,
+    block_gradient,
+    block_scores,
+    unpack,
+)
+from censjax.core.likelihood.model import Model, Pattern
+from censjax.core.likelihood.rows import Row
+from censjax.core.likelihood.search import FLAT, NOISY_ROWS, climb
+from censjax.core.likelihood.stacked import StackedLikelihood
+from censjax.core.solve.newton import Derivatives, Solution, Status, maximise_sum, with_secant_hessian
+from censjax.runtime.devices import sum_over_devices
+from censjax.runtime.reduction import Group, Reduction
+
+T = TypeVar("T")
+
+_PILOT_BLOCKS = 6
+# A pilot is off by its sampling error anyway, so its tolerance is this much looser.
+_ROUGHLY = 1e9
+# The last secant step, which is not checked, gains more than this factor.
+_NEARLY = 300
+_climb_on_device = jax.jit(climb, static_argnames="layout")
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The sum of a model's row functions. `rule` integrates the rows that have no closed form."""
+
+    model: Model
+    layout: ParameterLayout
+    reduction: Reduction
+    rule: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __call__(self, params: np.ndarray, memory: None = None) -> Derivatives:
+        total = np.zeros(1 + len(params) + len(params) ** 2)
+        for part in (replace(self, reduction=part) for part in self.reduction.parts()):
+            if part.groups and part.reduction.on_devices:
+                with jax.enable_x64(True):
+                    total += np.asarray(part.stacked.packed(params))
+            else:
+                total += part._sum(block_derivatives, params)
+        return Derivatives(*unpack(self.reduction.total(total), self.layout))
+
+    def counts(self, pattern: Pattern) -> bool:
+        return pattern.complete or self.model.law is not None
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for group in self.reduction.groups if self.counts(group.pattern)]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [Row.of(self.model, group.pattern) for group in self.groups]
+
+    @property
+    def block_count(self) -> int:
+        return sum(len(group.blocks) for group in self.groups)
+
+    @property
+    def stacked(self) -> StackedLikelihood:
+        """The same sum as a pytree, for work that is compiled whole."""
+        self.reduction.require_whole("This option")
+        blocks, positions = zip(*(group.stacked for group in self.groups), strict=True)
+        rules, spread = tuple(map(self._rule_of, self.rows)), sum_over_devices if self.groups[0].sharded else None
+        return StackedLikelihood(self.layout, spread, tuple(self.rows), rules, blocks, positions)
+
+    def each_block(
+        self, work: Callable[[Row, Block], T], wanted: Callable[[Row], bool] = lambda row: True
+    ) -> Iterator[tuple[T, np.ndarray]]:
+        """Yield what `work` makes of each of this host's blocks, in NumPy arrays, with the block's positions."""
+
+        def of_block(group: Group, place: int) -> tuple[T, np.ndarray]:
+            row = Row.of(self.model, group.pattern)
+            return to_numpy(work(row, group.blocks[place].sharing(self._rule_of(row)))), group.positions[place]
+
+        return self.reduction.map(of_block, lambda p: self.counts(p) and wanted(Row.of(self.model, p)))
+
+    def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
+        return self.each_block(lambda row, block: block_scores(row, self.layout, params, block))
+
+    def thinned(self, blocks: int) -> "Likelihood":
+        return replace(self, reduction=self.reduction.thinned(blocks))
+
+    def search(self, start: np.ndarray, rows: int, near: bool = False) -> Solution:
+        """Climb from `start`. Unless that is `near` the maximum, a large sample starts on a subsample."""
+        streamed = self.reduction.source is not None
+        if not near and (streamed or self.block_count > 4 * _PILOT_BLOCKS):
+            start = self._after_pilot(start, rows)
+        if on_accelerator() and not streamed:
+            with jax.enable_x64(True):
+                solution = to_numpy(_climb_on_device(self.stacked, self.layout, start, rows))
+        else:
+            solution = climb(self, self.layout, start, rows)
+        if solution.status == Status.STALLED.value and any(row.approximate for row in self.rows):
+            return climb(self, self.layout, solution.params, NOISY_ROWS)
+        return solution
+
+    def _after_pilot(self, start: np.ndarray, rows: int) -> np.ndarray:
+        blocks = int(np.clip(self.block_count // 20, _PILOT_BLOCKS, 4 * _PILOT_BLOCKS))
+        pilot = climb(self.thinned(blocks), self.layout, start, _ROUGHLY * rows)
+        if not pilot.converged:
+            return start
+        # What a subsample leaves undetermined may have run off to a plateau, from which no step leads back.
+        lost = flat_directions(pilot.derivatives.hessian, FLAT * rows)
+        start = pilot.params + lost @ (start - pilot.params)
+        if lost.any() or not self._gradients_pay():
+            return start
+        cheap = with_secant_hessian(self._first_order, pilot.derivatives.hessian)
+        return maximise_sum(cheap, start, None, _NEARLY * rows, max_steps=8, radius=1.0).params
+
+    def _gradients_pay(self) -> bool:
+        """Whether Hessians cost so much more than gradients that it is worth compiling those for each group."""
+        costly = self.layout.size >= 24 or len(self.layout.indices) >= 4 * max(len(self.groups), 2)
+        on_one_cpu = not (self.reduction.source or self.reduction.on_devices)
+        return on_one_cpu and costly and self.block_count > 8 * _PILOT_BLOCKS
+
+    def _first_order(self, params: np.ndarray) -> tuple[float, np.ndarray]:
+        packed = self._sum(block_gradient, params)
+        return packed[0], packed[1:]
+
+    def _rule_of(self, row: Row) -> dict[str, np.ndarray]:
+        """Only a row with an integral gets the rule, so that no other need compile again for a finer one."""
+        return self.rule if row.approximate else {}
+
+    def _sum(self, function: Callable[..., Array], params: np.ndarray) -> Any:
+        def of_block(group: Group, place: int) -> Array:
+            row = Row.of(self.model, group.pattern)
+            block = group.blocks[place].sharing(self._rule_of(row))
+            # A mixture differentiates each component in many directions, so only smaller blocks fit the cache.
+            parts = _in_eighths(block) if self.layout.wide and self.model.is_mixture else [block]
+            return group.factor * sum(np.asarray(function(row, self.layout, params, part)) for part in parts)
+
+        return sum(self.reduction.map(of_block, self.counts))
+
+
+def _in_eighths(block: Block) -> Iterator[Block]:
+    size = max(len(block.weights) // 8, 16)
+    for first in range(0, np.count_nonzero(block.weights), size):
+        part = jax.tree.map(lambda array, first=first: array[..., first : first + size], block._replace(shared={}))
+        yield part.sharing(block.shared)
