@@ -195,7 +195,7 @@ def test_every_option_that_can_be_text_has_a_flag():
     assert set(FILE_OPTIONS) == keywords(cj.read)
 
 
-def test_a_fresh_process_imports_only_what_it_needs_and_keeps_a_private_cache(run, tmp_path):
+def test_a_fresh_process_imports_only_what_it_needs_and_keeps_and_mends_a_private_cache(run, tmp_path):
     script = f"""
 import contextlib, sys, censjax, censjax.cli
 with contextlib.suppress(SystemExit):
@@ -205,6 +205,15 @@ censjax.read("data.csv", ["y"])
 assert "jax" not in sys.modules
 assert censjax.cli.main(["mle", "data.csv", "{FORMULA}", "--dist", "free", "--format", "csv"]) == 0
 assert "matplotlib" not in sys.modules
+
+import jax, pathlib, warnings
+entries, filters = list(pathlib.Path().rglob("*-cache")), list(warnings.filters)
+for entry in entries:
+    entry.write_bytes(b"damaged")
+jax.clear_caches()
+assert censjax.cli.main(["mle", "data.csv", "{FORMULA}", "--dist", "free", "--format", "csv"]) == 0
+assert entries and not any(entry.exists() and entry.read_bytes() == b"damaged" for entry in entries)
+assert warnings.filters == filters and jax.config.jax_compilation_cache_dir is None
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path))

@@ -57,6 +57,7 @@ CONTAINERS = {
     "polars series": lambda f: pl.from_pandas(f).to_dict(),
     "arrow arrays": lambda f: {name: pa.array(column) for name, column in f.items()},
     "lists": lambda f: {n: [np.nan if pd.isna(v) else v for v in c] for n, c in f.items()} | {"digits": f.digits.array},
+    "numpy text": lambda f: dict(f, word=np.array([np.nan if pd.isna(word) else word for word in f.word])),
     "masked": lambda f: {n: masked(c) for n, c in f.items()} | {"digits": f.digits},
 }
 # These formats have no categories and no long integers, so such columns are text, and the formula says C().

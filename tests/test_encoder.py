@@ -125,11 +125,12 @@ def test_comparisons_and_blank_tests_mean_what_they_say():
 
 
 def test_names_are_never_confused():
-    names = ["x", "x lod", "x_lod", "1", "log", "class", "it's (a)", "y.obs", "w_hat"]
+    names = ["x", "x lod", "x_lod", "1", "log", "class", "it's (a)", "y.obs", "w_hat", "µg", "μg"]
     data = pd.DataFrame(np.random.default_rng(2).lognormal(size=(20, len(names))), columns=names)
     np.testing.assert_array_equal(encode(" + ".join(f"`{name}`" for name in names), data).iloc[:, 1:], data)
     total = encode("0 + log(" + " + ".join(f"`{name}`" for name in names) + ")", data)
     np.testing.assert_allclose(total.iloc[:, 0], np.log(data.sum(axis=1)))
+    np.testing.assert_allclose(encode("0 + µg + I(µg - μg)", data).T, [data["µg"], data["µg"] - data["μg"]])
     inner = Expression.parse("log(ab) + log(a) + I(xlog(a))").replacing(
         *(Expression.parse(c).tree for c in ("log(a)", "b"))
     )

@@ -34,6 +34,7 @@ def results(seed=0, rows=600):
         one=np.where(nd, 1, np.nan),
         code=np.select([nd, true < 0.8], [2, 1], np.nan),
         signed=1 * over - nd,
+        detected=~nd,
         none=np.nan,
     )
 
@@ -71,7 +72,8 @@ LAYOUTS = [
     "cens(both, flag=signed)",
     "cens(both, lower=both, upper=both, flag=signed)",
     "cens(both, lower=lod, upper=6, flag=signed)",
-    "cens(both, lower=lod, upper=6, flag=nd + over)",
+    "cens(both, lower=lod, upper=6, flag=nd | over)",
+    "cens(v, lower=v, flag=~detected)",
 ]
 
 
@@ -121,7 +123,7 @@ def test_an_unknown_spelling_is_never_advised_to_be_missing(text):
     ("code", "message"),
     [
         ("cens(both, lower=lod, flag=nd + over)", "contradicts it, such as 6 .* give upper= too"),
-        ("cens(v, lower=lod, flag=1 - nd)", "contradicts it.*== 0"),
+        ("cens(v, lower=lod, flag=detected)", r"contradicts it.*flag=\(detected == 0\)"),
         ("cens(v, lower=lod, flag=1 - nd, mixed=True)", "contradicts it"),
         ("cens(v, lower=0.3, flag=nd)", "write lower=v"),
         ("cens(v, lower=v, flag=1 - nd)", "look like measurements"),

@@ -1,6 +1,7 @@
 """Runs a command whose arguments have been parsed."""
 
 import sys
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -25,14 +26,13 @@ def run(options: dict[str, Any]) -> None:
         options = _with_data(command, options)
 
     # These import JAX, which a fault in the file or the formula need not wait for.
-    from censjax.cli.cache import use_compile_cache
+    from censjax.cli.cache import compile_cache
     from censjax.report.export import render
 
-    if cached:
-        use_compile_cache()
     positional = [options.pop(name) for name in ("name", "formula", "data") if name in options]
-    outcome = getattr(censjax, command)(*positional, **options)
-    output.write(render(outcome, style), target)
+    with compile_cache() if cached else nullcontext():
+        outcome = getattr(censjax, command)(*positional, **options)
+        output.write(render(outcome, style), target)
     if command != "replicate" and style in ("csv", "latex"):
         for note in outcome.notes:
             print(f"Note: {note}", file=sys.stderr)

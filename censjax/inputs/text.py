@@ -34,9 +34,9 @@ def label_of(value: Any) -> str:
 
 
 def stripped_text(series: pd.Series) -> pd.Series:
-    """A column as text, with blank cells missing."""
+    """A column as text, with blank cells missing. So is what NumPy and pandas make of a gap when they write text."""
     text = series.astype("string").str.strip()
-    return text.mask((text == "").fillna(False))
+    return text.mask(text.isin(["", "nan", "<NA>"]))
 
 
 def parse_numbers(text: pd.Series | pd.Index) -> np.ndarray:

@@ -154,9 +154,12 @@ def _with_levels(data: Any, stated: Any, name: str, state: State) -> pd.Series:
         state["coding"] = {"levels": levels}
     levels = state["coding"]["levels"]
     places = {label_of(level): place for place, level in enumerate(levels)}
-    for level in (level for level in found.categories if label_of(level) not in places):
+    exact = {level: place for place, level in enumerate(levels)}
+    matches = [exact.get(level, places.get(label_of(level), -1)) for level in found.categories]
+    if -1 in matches:
+        level = found.categories.tolist()[matches.index(-1)]
         raise DataError(f"The data hold a category that the model does not have: {level!r} in {name}.")
-    codes = np.array([places[label_of(level)] for level in found.categories], dtype=np.int32)[found.codes]
+    codes = np.array(matches, dtype=np.int32)[found.codes]
     return pd.Series(pd.Categorical.from_codes(codes, levels))
 
 

@@ -64,7 +64,7 @@ class _Program:
 
     def __init__(self, tree: ast.expr, columns: Mapping[str, Any], scope: Mapping[str, Any], state: State) -> None:
         self._scope, self._state, self._given = scope, state, columns
-        self._names: dict[str, Any] = {"_part_": self._part, "_like_": _like, "_is_in_": _is_in}
+        self._names: dict[str, Any] = {"_part_": self._part, "_like_": _like, "_is_in_": _is_in, "_truth_": _truth}
         self.columns: dict[str, pd.Series] = {}
         self._first, self._rows, self._opaque, self._places = False, -1, False, 0
         tree = copy.deepcopy(tree)
@@ -124,6 +124,10 @@ class _Program:
             a, b = ast.Name("a", ast.Load()), ast.Name("b", ast.Load())
             test = ast.Compare(_call("_like_", b, a), node.ops, [_call("_like_", a, b)])
             return ast.Call(_lambda(test, "a", "b"), [node.left, *node.comparators], [])
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr):
+            node.left, node.right = _call("_truth_", node.left), _call("_truth_", node.right)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Invert):
+            node.operand = _call("_truth_", node.operand)
         if isinstance(node, ast.Call):
             self._note_call(node, place, reads_columns)
         self._opaque |= reads_columns and isinstance(node, (ast.Attribute, ast.Subscript, *BINDERS))
@@ -225,6 +229,13 @@ def _like(column: Any, value: Any) -> Any:
     if not isinstance(value, str) and labels is not column and pd.api.types.is_string_dtype(labels):
         return next(iter(labels[pd.to_numeric(labels, errors="coerce") == value]), value)
     return as_stored(value, column.to_numpy()) if isinstance(value, float) and column.dtype == float else value
+
+
+def _truth(value: Any) -> Any:
+    """Booleans are read as 0 and 1, and must be booleans again for `&`, `|` and `~`."""
+    if isinstance(value, pd.Series) and value.dtype.kind in "fO" and (value.isin([0, 1]) | value.isna()).all():
+        return value == 1
+    return value
 
 
 def _is_in(column: Any, values: Any) -> Any:

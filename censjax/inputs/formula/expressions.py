@@ -15,7 +15,7 @@ import pandas as pd
 from censjax.errors import FormulaError
 from censjax.inputs.formula.evaluation import State, evaluate
 from censjax.inputs.formula.functions import BUILT_IN
-from censjax.inputs.formula.names import NAME_OR_TEXT, alias, free_names, unaliased
+from censjax.inputs.formula.names import free_names, unaliased, with_aliases
 from censjax.inputs.formula.scope import Scope, caller_scope
 from censjax.inputs.limits import check_level_count
 from censjax.inputs.table import Table
@@ -38,9 +38,8 @@ class Expression:
 
     @classmethod
     def parse(cls, code: str) -> "Expression":
-        hidden = NAME_OR_TEXT.sub(lambda match: match[0] if match[1] is None else alias(match[1]), code)
         try:
-            tree = ast.parse(hidden.strip(), mode="eval").body
+            tree = ast.parse(with_aliases(code).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError) as error:
             raise FormulaError(f"Cannot read {code!r}: {getattr(error, 'msg', error)}.") from error
         for node in ast.walk(tree):

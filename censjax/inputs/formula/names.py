@@ -9,11 +9,17 @@ NAME_OR_TEXT = re.compile(r"""`([^`]*)`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 
 BINDERS = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
+_AWKWARD = re.compile(rf"{NAME_OR_TEXT.pattern}|(?<![\w.])(?=\w*[^\W\x00-\x7f])[^\W\d]\w*")
 _ALIAS = re.compile(r"_quoted_([0-9a-f]*)_")
 
 
 def alias(text: str) -> str:
     return f"_quoted_{text.encode().hex()}_"
+
+
+def with_aliases(code: str) -> str:
+    """Hide the names in backticks, and those that Python would respell, as it does the µ of µg."""
+    return _AWKWARD.sub(lambda match: match[0] if match[0][0] in "'\"" else alias(match[0].strip("`")), code)
 
 
 def unaliased(text: str) -> str:

@@ -55,6 +55,8 @@ def _aliased(token: Token) -> str:
     text = unaliased(token.token)
     if token.kind is Token.Kind.OPERATOR and "|" in text:
         raise FormulaError("A formula has no | part. Write instruments as y ~ w + [x ~ z], and fixed effects as C(g).")
+    if text == ".":
+        raise FormulaError("A formula has no . for all the other columns. Name each of them.")
     if token.kind is Token.Kind.PYTHON and text.startswith("."):
         raise FormulaError(f"Put a chain of calls inside I(...), since {text} cannot start a term.")
     if token.kind is Token.Kind.NAME and text[0] in "'\"":

@@ -209,7 +209,8 @@ class Recorded:
         if not flagged.any():
             return
         argument, other = ARGUMENT[end], ARGUMENT[-end]
-        inverted = f"If the flag marks the measured rows, write flag=({flag.label} == 0)."
+        opposite = f"({flag.label} == 0)" if flag.label.isidentifier() else f"1 - ({flag.label})"
+        inverted = f"If the flag marks the measured rows, write flag={opposite}."
         if end not in self.limits and self.limits:
             raise FormulaError(
                 f"{flag.label!r} puts {flagged.sum():,} rows of {self.label!r} {'below' if end < 0 else 'above'} a "
