@@ -29,6 +29,7 @@ def tables() -> dict[str, pd.DataFrame]:
         }
     )
     counts = pd.DataFrame(rng.integers(0, 100, (ROWS, 8))).add_prefix("k")
+    survey["name"] = "P" + survey["id"].astype(str)
     return {"8 floats": floats, "8 floats, 4 decimals": floats.abs().round(4), "8 counts": counts, "a survey": survey}
 
 

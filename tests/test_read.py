@@ -279,6 +279,20 @@ def test_arrow_and_the_line_reader_agree(read, monkeypatch, seed):
     pd.testing.assert_frame_equal(fast, read(content, **options))
 
 
+@pytest.mark.parametrize(("last", "expected"), [("NA", None), ("", None), (" P7 ", "P7"), ("o\u0308", "ö"), ("Q", "Q")])
+def test_the_end_of_a_long_column_of_names_is_cleaned_too(read, last, expected):
+    names = read("name,v\n" + "".join(f"Person{k:04},{k % 7}\n" for k in range(1500)) + f"{last},1\n")["name"]
+    assert names[0] == "Person0000" and (pd.isna(names[1500]) if expected is None else names[1500] == expected)
+
+
+def test_the_end_of_a_long_column_of_numbers_is_checked_too(read):
+    start = "x;n\n" + "".join(f"{k},5;{k % 7}\n" for k in range(1500))
+    assert read(start + "1.234;1\n.;1\n")["x"].iloc[-3:].fillna(0).tolist() == [1499.5, 1234, 0]
+    for end in ("1.5;1\n", "1;1.234\n1;2.5\n1;2,5\n"):
+        with pytest.raises(cj.DataError, match="does not fit the decimal mark"):
+            read(start + end)
+
+
 def test_a_plain_file_is_not_read_line_by_line(read, monkeypatch):
     monkeypatch.setattr("censjax.inputs.files.layout._gather", None)
     assert_clean(read("Title\n" + CLEAN.replace("north", '"north"') + ",,\n\nSource: us\n", skip_lines=[9]))

@@ -144,8 +144,11 @@ def as_stored(number: float, column: np.ndarray) -> float:
 
 
 def without_sas_zeros(values: np.ndarray) -> np.ndarray:
-    low, high = (values > end for end in _SAS_ZERO)
-    return values if np.count_nonzero(low) == np.count_nonzero(high) else np.where(low & ~high, 0.0, values)
+    low, high = _SAS_ZERO
+    # A block stays in the processor's cache for its second comparison.
+    blocks = (values[first : first + 2**16] for first in range(0, len(values), 2**16))
+    found = any(np.count_nonzero(block > low) != np.count_nonzero(block > high) for block in blocks)
+    return np.where((values > low) & (values <= high), 0.0, values) if found else values
 
 
 def _with_true_zeros(series: pd.Series) -> pd.Series:

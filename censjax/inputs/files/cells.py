@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from censjax.errors import DataError
+from censjax.inputs.files.plain import as_numbers, as_words, matches
 
 # R's, Stata's, SAS's and spreadsheets' ways to write a missing value.
 MISSING = frozenset(
@@ -71,42 +72,46 @@ class CellReader:
     def column(self, name: str, cells: pa.ChunkedArray) -> pd.Series:
         """Floats if every cell is a number or true or false. Otherwise text, with its numbers written plainly."""
         blanks = pa.array(["", *(MISSING if self.na_values is None else self.na_values)])
-        if self._has_plain_decimals(cells) and (numbers := _as_numbers(cells, blanks)) is not None:
-            return numbers
+        if (plain := self._plain(cells, blanks)) is not None:
+            return plain
 
         # The rest is done once for each distinct cell.
         encoded = pc.dictionary_encode(cells).combine_chunks()
         rows, written = encoded.indices, pc.utf8_trim(pc.utf8_trim_whitespace(encoded.dictionary), "\0")
         text = pc.if_else(pc.is_in(written, blanks), None, written)
-        if self.na_values is None and text.null_count < len(text) and _matches(text, "^[A-Z]{2}$", True).all():
+        if self.na_values is None and 0 < text.null_count < len(text) and matches(text, "^[A-Z]{2}$", True).all():
             advice = "could be a code like the others. Give na_values=['NA'] if it is missing, or na_values=[] if not"
-            self._refuse(name, written, rows, _matches(written, "^NA$"), advice)
+            self._refuse(name, written, rows, matches(written, "^NA$"), advice)
         advice = "is a formula with no stored value. Open the workbook in a spreadsheet and save it again"
         self._refuse(name, written, rows, np.asarray(pc.equal(written, UNCALCULATED)), advice)
         text = self._plain_numbers(name, text, rows)
-        if _matches(text, "(?i)^(?:true|false)$", True).all():
+        if len(text) - text.null_count < 20 and matches(text, "(?i)^(?:true|false)$", True).all():
             text = text.cast(pa.bool_()).cast(pa.int8()).cast(pa.string())
-        if (numbers := _as_numbers(pa.chunked_array([text.fill_null("")]), blanks)) is not None:
+        if (numbers := as_numbers(pa.chunked_array([text.fill_null("")]), blanks)) is not None:
             return pd.Series(numbers.to_numpy()[rows.to_numpy()])
         if not pc.all(pc.string_is_ascii(text)).as_py():
             text = pa.array(text.to_pandas().str.normalize("NFC"), pa.string(), from_pandas=True)
         return text.take(rows).to_pandas()
 
-    def _has_plain_decimals(self, cells: pa.ChunkedArray) -> bool:
-        """Whether a point, if there is one, is known to mark decimals."""
-        if self.decimal == "." or (self.decimal is None and self.separator == "," and self.evidence != {","}):
-            return True
+    def _plain(self, cells: pa.ChunkedArray, blanks: pa.Array) -> pd.Series | None:
+        """The column, if its first cells show what it is and the rest agree."""
         first = cells[:1000]
-        proof = self.decimal is None and (_matches(first, _NUMBER["."]) & ~_matches(first, _NUMBER[","])).any()
-        return bool(proof) or not pc.any(pc.match_substring(cells, ".")).as_py()
+        fits = {decimal: matches(first, pattern) for decimal, pattern in _NUMBER.items()}
+        if not (fits["."] | fits[","]).any() and len(first.unique()) > 700:
+            return None if matches(first, _DECORATED).any() else as_words(cells, blanks)
+        own = [decimal for decimal, other in _OTHER_MARK.items() if (fits[decimal] & ~fits[other]).any()]
+        if self.decimal or len(own) == 1:
+            return as_numbers(cells, blanks, self.decimal or own[0])
+        usual = self.separator == "," and self.evidence != {","}
+        return as_numbers(cells, blanks) if usual or not pc.any(pc.match_substring(cells, ".")).as_py() else None
 
     def _plain_numbers(self, name: str, text: pa.Array, rows: pa.Array) -> pa.Array:
         counts = np.bincount(rows.to_numpy(), minlength=len(text))
-        fits = {decimal: _matches(text, pattern) for decimal, pattern in _NUMBER.items()}
+        fits = {decimal: matches(text, pattern) for decimal, pattern in _NUMBER.items()}
         numbers, present = fits["."] | fits[","], counts[text.is_valid().to_numpy(zero_copy_only=False)].sum()
         if counts[numbers].sum() < present:
             # Left as text, these would enter a model as categories.
-            decorated = _matches(text, _DECORATED) & ~numbers
+            decorated = matches(text, _DECORATED) & ~numbers
             if 2 * counts[numbers | decorated].sum() > present:
                 advice = "is not a plain number. Save the column without units, or leave it out of columns="
                 self._refuse(name, text, rows, decorated, advice)
@@ -117,16 +122,18 @@ class CellReader:
         decimal = self.decimal or (max(own, key=lambda mark: counts[fits[mark]].sum()) if own else None)
         decimal = decimal or self._decimal_from_file(name, text, rows, numbers)
         # A column of months, such as 01.2020, stays as it is.
-        if 2 * counts[numbers].sum() > present and not _matches(text, r"^[01][0-9]\.(?:19|20)[0-9]{2}$", True).all():
+        if 2 * counts[numbers].sum() > present and not matches(text, r"^[01][0-9]\.(?:19|20)[0-9]{2}$", True).all():
             advice = f"does not fit the decimal mark {decimal!r}. Correct the cell, or set decimal="
             self._refuse(name, text, rows, numbers & ~fits[decimal], advice)
+        if not (fits[decimal] & matches(text, f"[{_OTHER_MARK[decimal]},+−{_GROUPING}]")).any():
+            return text
         plain = pc.replace_substring_regex(text, rf"^\+|[{_OTHER_MARK[decimal]}{_GROUPING}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), "−", "-")
         return pc.if_else(fits[decimal], plain, text)
 
     def _decimal_from_file(self, name: str, text: pa.Array, rows: pa.Array, numbers: np.ndarray) -> str:
         """The mark for a column in which every number, like 1.234, can be read either way."""
-        marked = {mark: numbers & _matches(text, f"[{mark}]") for mark in _OTHER_MARK}
+        marked = {mark: numbers & matches(text, f"[{mark}]") for mark in _OTHER_MARK}
         marks = {mark for mark, cells in marked.items() if cells.any()}
         if marks == {"."} and self.separator == "," and self.evidence != {","}:
             return "."
@@ -142,44 +149,3 @@ class CellReader:
         if faulty.any():
             row = int(faulty[rows.to_numpy()].argmax())
             raise DataError(f"Line {self.lines[row]}: {text[rows[row].as_py()].as_py()!r} in column {name!r} {advice}.")
-
-
-def _as_numbers(cells: pa.ChunkedArray, blanks: pa.Array) -> pd.Series | None:
-    """None if some cell is no number, or if floats would merge ids. A fit still reads such ids as numbers."""
-    values, done, padded, longest = np.empty(len(cells)), 0, False, 0
-    numeric_blanks = _matches(blanks, "^[-0-9]").any()
-    # Arrow is slow to fail, so a few cells go first.
-    for chunk in filter(len, (*cells[:50].chunks, *cells[50:].chunks)):
-        # Arrow's text functions take as long as parsing does, so the cells' end bytes say which are needed.
-        _, offsets, data = chunk.buffers()
-        starts = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
-        letters, lengths = np.frombuffer(data or b" ", np.uint8), np.diff(starts)
-        first = letters.take(starts[:-1], mode="clip")
-        if numeric_blanks or not lengths.all() or ((first - ord("0") > 9) & (first != ord("-"))).any():
-            chunk = pc.if_else(pc.is_in(chunk, blanks), None, chunk)
-        part, done, longest = values[done : done + len(chunk)], done + len(chunk), max(longest, int(lengths.max()))
-        whole = longest <= 15 and not (letters[starts[0] : starts[-1]] - ord("0") > 9).any()
-        try:
-            part[:] = chunk.cast(pa.int64() if whole else pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            return None
-        # Such as 007, 01.2020, or more digits than a float holds.
-        odd = ((first == ord("0")) & (part >= 1)) | (longest > 15 and part >= 1e15)
-        if odd.any() and _matches(chunk.filter(odd), "^(?:0[0-9][0-9.]*|[0-9]{16,})$").any():
-            return None
-        if not whole and longest <= 15 and not padded:
-            padded = bool((part[letters.take(starts[1:] - 1, mode="clip") == ord("0")] % 1 > 0).any())
-    return None if padded and longest <= 15 and _has_twins(cells, values) else pd.Series(values, copy=False)
-
-
-def _has_twins(cells: pa.ChunkedArray, values: np.ndarray) -> bool:
-    """Whether the cells may be codes, of which two are the same number, as 1.1 and 1.10 are."""
-    fractions = values > np.floor(values)
-    decimals = pc.subtract(pc.binary_length(cells), pc.find_substring(cells, ".")).to_numpy()
-    if (values < 0).any() or np.ptp(decimals[fractions]) == 0:
-        return False
-    return bool(pd.DataFrame({0: values[fractions], 1: decimals[fractions]}).drop_duplicates()[0].duplicated().any())
-
-
-def _matches(text: Any, pattern: str, if_missing: bool = False) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(if_missing), dtype=bool)

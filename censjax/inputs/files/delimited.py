@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -92,12 +93,14 @@ class _File:
 
     def _first_line(self, width: int) -> int:
         """The line below the opening comments, or the last of them if it holds the names, as NumPy writes them."""
-        comment = None
+        comment, spaced = None, False
         for number, line in enumerate(self.text(), 1):
             if line.startswith("#"):
                 comment = number if len(_cells(_without_hash(line), self.separator)) == width else None
+                spaced = line != _without_hash(line)
             elif line.strip():
-                return comment if comment and any(map(decimals_that_fit, _cells(line, self.separator))) else number
+                numeric = sum(bool(decimals_that_fit(cell)) for cell in _cells(line, self.separator))
+                return comment if comment and numeric >= (width / 2 if spaced else 1) else number
         return 1
 
     def _lines(self) -> Iterator[Line]:
@@ -142,8 +145,9 @@ class _File:
                 data = np.frombuffer(file.read_buffer(), np.uint8)
         else:
             data = np.frombuffer(self.path.read_bytes().decode(self.encoding).encode(), np.uint8)
-        blocks = range(0, len(data), _BLOCK_BYTES)
-        breaks = [np.flatnonzero(data[at : at + _BLOCK_BYTES] == ord("\n")) + at + 1 for at in blocks]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            blocks = range(0, len(data), 2**20)
+            breaks = pool.map(lambda at: np.flatnonzero(data[at : at + 2**20] == ord("\n")) + (at + 1), blocks)
         starts = np.concatenate([[0], *breaks, [len(data)]])[: -1 if data[-1] == ord("\n") else None]
         if first_line >= len(starts) or re.search(b"\r[^\n]", data[: starts[first_line]].tobytes()):
             return None
@@ -158,7 +162,7 @@ class _File:
         # Only these lines can be blank, and few are, so each is looked at.
         doubtful = numbers[np.isin(opening, list(blank.replace('"', "").encode()))]
         left_out = {n for n in doubtful.tolist() if not line(n).strip(blank)}.union(self.layout.skip_lines or ())
-        numbers = numbers[~np.isin(numbers, list(left_out))]
+        numbers = np.delete(numbers, [n - first_line for n in left_out if first_line <= n < len(starts)])
         runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
         pieces = [data[starts[run[0] - 1] : starts[run[-1]]] for run in runs]
         names = list(map(str, range(width)))
