@@ -162,3 +162,21 @@ def test_the_layouts_give_one_fit(estimator, formula):
     expected = estimator(formula.format("cens(v, lower=lod)"), frame, **options)
     for code in ("cens(v, flag=remark)", "cens(root, lower=root * sqrt(2), flag=nd)", "cens(blank, lower=only)"):
         assert_same_fit(estimator(formula.format(code), frame, **options), expected)
+
+
+def test_a_stream_reads_a_layout_that_no_single_part_shows(tmp_path):
+    frame = results().sort_values("nd")
+    frame.to_parquet(tmp_path / "lab.parquet", row_group_size=50)
+    parts, expected = (
+        cj.stream(tmp_path / "lab.parquet", 50),
+        cj.mle("log(cens(v, lower=lod)) ~ x", frame, dist="normal"),
+    )
+    for code in (
+        "cens(v, flag=remark)",
+        "cens(v, lower=only)",
+        "cens(blank, lower=only)",
+        "cens(v, lower=v, flag=one)",
+    ):
+        assert_same_fit(cj.mle(f"log({code}) ~ x", parts, dist="normal"), expected, 1e-7)
+    with pytest.raises(cj.DataError, match=f"{frame.nd.sum()} are blank"):
+        cj.mle("log(cens(blank, lower=lod)) ~ x", parts, dist="normal")

@@ -12,6 +12,7 @@ import pytest
 
 import censjax as cj
 from censjax.core.user_functions import Fingerprinted
+from censjax.runtime.forks import require_own_process
 
 LEVELS = np.zeros(200)
 FRAME = pd.DataFrame({"y": np.random.default_rng(0).normal(size=120), "k": np.arange(120) % 3})
@@ -72,3 +73,34 @@ def test_a_second_fit_uses_the_second_numbers_and_the_first_keeps_its_own(shift)
     for level, result in ((1, first), (50, second), (1, pickle.loads(pickle.dumps(first)))):
         assert result.params["m"] == pytest.approx(FRAME["y"].mean() + level)
         assert result.conf_int(method="lr").to_numpy().mean() == pytest.approx(result.params["m"], abs=1e-4)
+
+
+def test_the_core_sees_a_change_in_the_same_function():
+    def loglik(params, row):
+        return -((from_a_global(row) - params) ** 2)
+
+    with jax.enable_x64(True):
+        for level in (1.0, 50.0):
+            LEVELS[77] = level
+            assert cj.core.fit_mle(loglik, 0.0, FRAME["y"].to_numpy()).params == pytest.approx(
+                FRAME["y"].mean() + level
+            )
+
+
+def test_a_function_that_is_not_smooth_is_named_as_the_cause():
+    def fit(loss):
+        return cj.likelihood(lambda p, row: -loss(row["y"] - p["m"]), FRAME, start={"m": 0.0})
+
+    with pytest.raises(cj.ConvergenceError, match=r"takes abs\(\) .* not be smooth"):
+        fit(jnp.abs)
+    with pytest.raises(cj.OptionError, match="not smooth near the estimates"):
+        fit(lambda r: jnp.minimum(r**2, 2))
+    huber = fit(lambda r: jnp.where(jnp.abs(r) < 1, r**2 / 2, jnp.abs(r) - 0.5))
+    assert np.clip(FRAME["y"] - huber.params["m"], -1, 1).mean() == pytest.approx(0, abs=1e-8)
+
+
+def test_a_forked_process_is_refused_before_it_can_hang(monkeypatch):
+    require_own_process()
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(cj.OptionError, match="forked"):
+        cj.mle("y ~ cens(k, lower=0)", FRAME)

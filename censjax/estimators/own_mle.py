@@ -59,8 +59,9 @@ def likelihood(
         padding = (0, padded_size(rows) - rows)
         columns = {n: np.pad(require_finite(c, n), padding, mode="edge") for n, c in mask.select_all(raw).items()}
         model = jax.device_put(OwnLikelihood(function, (), columns, np.pad(survey.weights, padding), np.ones(size)))
-        model, solution = model.solve(parameters.flat, solver)
-        notes = require_convergence(solution, allow_unconverged)
+        with function.blamed_if_not_smooth():
+            model, solution = model.solve(parameters.flat, solver)
+            notes = require_convergence(solution, allow_unconverged)
         scores = model.scores(solution.params)[:, :rows]
 
     surface = Surface.around(HostObjective(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
@@ -68,6 +69,8 @@ def likelihood(
     covariance = (
         meat([(influence, slice(None))], survey.clusters) if cov_type == "robust" else surface.hessian_covariance
     )
+    if solution.converged:
+        function.require_no_jumps(mask.select_all(raw), surface.coefficients, np.sqrt(np.diag(covariance)), True)
     return Result(
         title="Maximum likelihood",
         outcome="likelihood function",

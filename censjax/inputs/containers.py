@@ -28,6 +28,8 @@ def open_container(data: Any) -> Container:
         return Container(list(data.columns), data.index, lambda place: _typed(data.iloc[:, place]))
     if isinstance(data, Mapping):
         return _from_mapping(data)
+    if hasattr(data, "part_rows"):
+        raise DataError("Only mle can fit a stream. Load the data with read().")
     try:
         frame = nw.from_native(pa.table(data) if isinstance(data, pa.RecordBatch) else data, eager_only=True)
     except (TypeError, ValueError) as error:

@@ -11,7 +11,6 @@ from pyarrow import ArrowException
 
 from censjax.errors import DataError, OptionError
 from censjax.inputs.containers import open_container
-from censjax.inputs.files.parquet import Stream
 from censjax.inputs.text import dates_error, label_of, numbers_or_labels, parse_numbers, stripped_text
 
 Column: TypeAlias = Any
@@ -34,8 +33,6 @@ class Table:
 
     def __init__(self, data: Any, missing_codes: MissingCodes = None, *, new: bool = False) -> None:
         """`new` data, for a model that has been fitted, need not have every column that has missing codes."""
-        if isinstance(data, Stream):
-            raise DataError("Only mle, with one censored regressor, can stream its data. Load them with read().")
         names, self.index, self._column = open_container(data)
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):

@@ -8,12 +8,15 @@ from threading import Event, Thread
 import jax
 from tqdm import tqdm
 
+from censjax.runtime.forks import require_own_process
+
 _QUIET_SECONDS = 5
 
 
 @contextmanager
 def fitting() -> Iterator[None]:
     """Work in 64 bits and, at a terminal or in a notebook, show the time that a long fit has taken."""
+    require_own_process()
     watched, done = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()), Event()
 
     def tick() -> None:

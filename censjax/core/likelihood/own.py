@@ -15,7 +15,7 @@ from censjax.core.likelihood.stacked import in_blocks, sum_blocks
 from censjax.core.solve.implicit import follow
 from censjax.core.solve.newton import Derivatives, Solution, Status, equilibrate, maximise_sum
 from censjax.core.solve.solvers import Solver, approach
-from censjax.core.user_functions import flatten, on_flat_parameters
+from censjax.core.user_functions import as_traced, flatten, on_flat_parameters
 
 
 class MLEFit(NamedTuple):
@@ -115,7 +115,7 @@ def fit_mle(
 ) -> MLEFit:
     """Maximise the sum over rows of `loglik(params, row)`. The other arguments are as in `fit_sel`."""
     require_x64()
-    return _fit(start, data, weights, clusters, loglik=loglik, solver=solver, profiles=profiles)
+    return _fit(start, data, weights, clusters, loglik=as_traced(loglik, start, data), solver=solver, profiles=profiles)
 
 
 @partial(jax.jit, static_argnames=("loglik", "solver", "profiles"))

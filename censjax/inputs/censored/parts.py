@@ -66,11 +66,11 @@ class Parts:
     def total(self, values: np.ndarray) -> np.ndarray:
         return sum_over_hosts(values) if self.devices == "all" else values
 
-    def over_all(self, work: Callable[[Selection], Any]) -> tuple[list[Any], Counter[str]]:
+    def over_all(self, work: Callable[[Any], Any], unusable: bool = False) -> tuple[list[Any], Counter[str]]:
         """What `work` makes of every host's parts, and the dropped rows. A fault stops all hosts, so none waits."""
         dropped = Counter[str]()
         try:
-            own: Any = [work(selection) for selection in self._selections(dropped)], dropped
+            own: Any = [work(selection) for selection in self._selections(dropped, unusable)], dropped
         except CensjaxError as error:
             if self.devices != "all":
                 raise
@@ -93,13 +93,15 @@ class Parts:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_held"}
 
-    def _selections(self, dropped: Counter[str]) -> Iterator[Selection]:
+    def _selections(self, dropped: Counter[str], unusable: bool = False) -> Iterator[Any]:
+        """With `unusable`, a part that has no row to fit gives its `Table`."""
         codes = self.specification.options.missing_codes
         for frame in self.data.frames(self.columns.__contains__) if isinstance(self.data, Stream) else [self.data]:
             try:
-                selection = self.specification.select(Table(frame, codes), self.survey, fitting=False)
+                selection = self.specification.select(table := Table(frame, codes), self.survey, fitting=False)
             except NoRowsError as error:
                 dropped.update(error.dropped)
+                yield from [table] * unusable
             else:
                 dropped.update(selection.mask.account({}).dropped)
                 yield selection
@@ -130,11 +132,11 @@ def prepare_parts(
     parts = Parts(specification.restarted(), data, _PartSurvey(*astuple(options)), devices)
     size = data.rows if isinstance(data, Stream) else Table(data).rows
     stride = max(1, size * (jax.process_count() if devices == "all" else 1) // _REFERENCE_ROWS)
-    census, _ = parts.over_all(lambda selection: _census(parts, selection, stride))
+    census, _ = parts.over_all(lambda part: _census(parts, part, stride), unusable=True)
     frame = pd.concat([frame for frame, _ in census], ignore_index=True)
     complete, rows = np.sum([counts for _, counts in census], axis=0)
 
-    selection = specification.select(Table(frame), parts.survey)
+    selection = specification.select(Table(frame, specification.options.missing_codes), parts.survey)
     reference, parts = specification.encode(selection), replace(parts, specification=specification)
     for code in (code for code in specification.encoder.learnt if code not in specification.shapes.stated):
         raise FormulaError(
@@ -165,7 +167,7 @@ def prepare_parts(
             "Remove the rows that it singles out."
         )
     survey = _whole_survey(options, whole["units"])
-    where = f"In a subsample of {len(frame):,} rows: " * int(len(frame) < rows)
+    where = f"In a subsample of {selection.mask.count:,} rows: " * int(selection.mask.count < rows)
     notes = [where + note for note in (*reference.notes, *stray_codes(selection.table, selection.mask))]
     notes += [*survey.notes, *sample.data.notes[len(reference.notes) :]]
     account = RowAccount(tuple(whole["used"].items()), tuple(whole["dropped"].items()))
@@ -177,8 +179,10 @@ def prepare_parts(
     )
 
 
-def _census(parts: Parts, selection: Selection, stride: int) -> tuple[pd.DataFrame, tuple[int, int]]:
+def _census(parts: Parts, selection: Selection | Table, stride: int) -> tuple[pd.DataFrame, tuple[int, int]]:
     """Some rows with every pattern, category and extreme of a part, and its counts of complete and of all rows."""
+    if isinstance(selection, Table):
+        return _some_rows(parts, selection, np.arange(0, selection.rows, stride)), (0, 0)
     table, mask, specification = selection.table, selection.mask, parts.specification
     columns, kinds, complete = mask.select_all(selection.columns), np.zeros(mask.count, int), np.ones(mask.count, bool)
     parts.survey.raw_weights(table, mask)
@@ -193,13 +197,14 @@ def _census(parts: Parts, selection: Selection, stride: int) -> tuple[pd.DataFra
         if isinstance(value, Category) or (np.ndim(value) == 1 and not pd.api.types.is_numeric_dtype(value)):
             check_levels(levels := pd.Series(value.data if isinstance(value, Category) else value), factor.label)
             chosen.append(np.flatnonzero(~levels.duplicated()))
-    rows = np.flatnonzero(mask.keep)[np.unique(np.concatenate(chosen))]
-    design = (parts.survey.weights, parts.survey.cluster, parts.survey.strata)
+    # The dropped rows show how blanks are used, as in a limit or a remark that only some rows have.
+    rows = np.union1d(np.flatnonzero(mask.keep)[np.concatenate(chosen)], np.flatnonzero(~mask.keep)[::stride])
+    return _some_rows(parts, table, rows), (int(complete.sum()), mask.count)
+
+
+def _some_rows(parts: Parts, table: Table, rows: np.ndarray) -> pd.DataFrame:
     names = [name for name in table.names if name in parts.columns]
-    frame = pd.DataFrame(
-        {n: table.series(n, measured=n not in design).iloc[rows].reset_index(drop=True) for n in names}
-    )
-    return frame, (int(complete.sum()), mask.count)
+    return pd.DataFrame({name: table.stored(name).iloc[rows].reset_index(drop=True) for name in names})
 
 
 def _whole_survey(options: SurveyOptions, units: pd.DataFrame) -> Survey:

@@ -11,13 +11,13 @@ import pandas as pd
 from censjax.errors import DataError, FormulaError, OptionError
 from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.formula.sides import ARGUMENT, LEAST_SQUARES, Flag, Reading, Recorded
+from censjax.inputs.formula.sides import ARGUMENT, Flag, RawVariable, Reading
 from censjax.inputs.laboratory import read_entry
 from censjax.inputs.rows import RowMask
 from censjax.inputs.table import Column, Table, is_missing, without_sas_zeros
 from censjax.inputs.text import is_placeholder, parse_numbers, stripped_text
 
-__all__ = ["LEAST_SQUARES", "Marker", "Reading"]
+__all__ = ["Marker", "Reading"]
 
 _ARGUMENTS = ("x", "lower", "upper", "flag", "mixed")
 
@@ -105,8 +105,8 @@ class Marker:
             or layout.setdefault(f"own {end}", np.array_equal(limit, values, equal_nan=True) and not flag.marks.all())
         )
         variable, mixed = self.variable, self.is_mixed(scope)
-        recorded = Recorded(variable.label, variable.code, values, written, limits, own, flag, mixed, blank, layout)
-        return recorded.read(mask, fitting, keep_missing)
+        raw = RawVariable(variable.label, variable.code, values, written, limits, own, flag, mixed, blank, layout)
+        return raw.read(mask, fitting, keep_missing)
 
     def _argument(self, argument: str, table: Table) -> Expression:
         """A column may also be named in quotes, as in lower="limit"."""

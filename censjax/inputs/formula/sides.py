@@ -47,7 +47,7 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RawVariable:
     """A censored variable as the data hold it.
 
     Attributes:
@@ -107,7 +107,7 @@ class Recorded:
         if fitting:
             idle = {end: limit for end, limit in stated.items() if not (mask.keep & (side == end)).any()}
             piles = _missed_piles(label, values[mask.keep & ~absent & (side == 0)], idle) if idle else ()
-            notes += piles if side[mask.keep].any() else (f"No row of {label} is censored{LEAST_SQUARES}.", *piles)
+            notes += piles if side[mask.keep].any() else (f"No row of {label} is censored.", *piles)
         has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
         return Reading(filled, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
 
@@ -179,7 +179,7 @@ class Recorded:
                 f"In {opposed.sum():,} rows, {flag.label!r} and the text of {self.label!r} give opposite sides."
             )
         for end in ARGUMENT:
-            self._check_flag(flag, end, usable & (side == end), usable & (side == 0), beyond)
+            self._check_flag(flag, end, usable & (side == end), usable & (side == 0), beyond, fitting)
         unflagged = int(np.count_nonzero(usable & (beyond != 0) & (side == 0)))
         if not fitting:
             return side, ()
@@ -204,7 +204,9 @@ class Recorded:
             )
         return np.where(lacks_lower | (to_upper < to_lower), 1, -1).astype(np.int8)
 
-    def _check_flag(self, flag: Flag, end: int, flagged: np.ndarray, seen: np.ndarray, beyond: np.ndarray) -> None:
+    def _check_flag(
+        self, flag: Flag, end: int, flagged: np.ndarray, seen: np.ndarray, beyond: np.ndarray, fitting: bool
+    ) -> None:
         """Refuse a flag that the values contradict."""
         if not flagged.any():
             return
@@ -218,7 +220,7 @@ class Recorded:
                 "hold their limit."
             )
         if end in self.own or end not in self.limits:
-            if _look_swapped(end * self.values[flagged], end * self.values[seen]):
+            if fitting and _look_swapped(end * self.values[flagged], end * self.values[seen]):
                 raise DataError(
                     f"The rows of {self.label!r} that {flag.label!r} flags look like measurements, and the others like "
                     f"{argument} limits. {inverted} If they are {other} limits, say so with {other}=."
@@ -257,9 +259,6 @@ class Recorded:
             f"upper= a number or a column. If a flagged row holds its own limit, write cens({name}, lower={name}, "
             f"flag={flag}). If it holds the limit over √2, as in NHANES, write lower={name} * sqrt(2)."
         )
-
-
-LEAST_SQUARES = ", so this is ordinary least squares"
 
 
 def _at_or_beyond(values: np.ndarray, limit: Any, end: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array
 from censjax.core.jaxprs import not_smooth_in
+from censjax.core.jumps import share_of_jumps
 from censjax.core.user_functions import Fingerprinted
 from censjax.errors import CensjaxError, ConvergenceError, DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_finite
@@ -26,6 +27,14 @@ from censjax.inputs.table import Table
 
 RowCallable = Callable[[Any, Mapping[str, Array]], Any]
 """A user's JAX function of the parameters and one row's values."""
+
+_SMOOTH_IT = (
+    "The solver and the standard errors need two derivatives. Smooth it, for example with jax.nn.sigmoid(r / h) for "
+    "r > 0, or jnp.sqrt(r**2 + h**2) for abs(r), where h is small."
+)
+_PROBED_ROWS = 2048
+# Jumps that make this share of a moment's change put its standard errors out by about as much.
+_HARMLESS_JUMPS = 0.05
 
 
 @dataclass(frozen=True)
@@ -128,11 +137,28 @@ class TracedFunction:
             if rough := not_smooth_in(self.program.program, 0):
                 raise type(error)(
                     f"The fit failed, and the function takes {' and '.join(rough)} of its parameters, so it may not be "
-                    "smooth in them. The solver and the standard errors need two derivatives. Smooth it, for example "
-                    "with jax.nn.sigmoid(r / h) for r > 0, or jnp.sqrt(r**2 + h**2) for abs(r), where h is small. If "
-                    "it is smooth already, try other starting values, and check that each parameter matters."
+                    f"smooth in them. {_SMOOTH_IT} If it is smooth already, try other starting values, and check that "
+                    "each parameter matters."
                 ) from error
             raise
+
+    def require_no_jumps(
+        self, columns: Mapping[str, np.ndarray], estimates: np.ndarray, errors: np.ndarray, in_gradient: bool = False
+    ) -> None:
+        """After a fit. Derivatives do not see a jump near the estimates, so the standard errors would be wrong."""
+        if not (rough := not_smooth_in(self.program.program, 0)):
+            return
+        count = len(columns[self.columns[0]])
+        chosen = np.linspace(0, count - 1, _PROBED_ROWS).astype(int)
+        # Fewer rows need a longer step to meet as many jumps. Unequal signs and sizes keep its parts from cancelling.
+        step = 2 * np.sqrt(max(count / _PROBED_ROWS, 1)) * errors * np.cos(np.arange(len(errors)))
+        rows = {name: columns[name][chosen] for name in self.columns}
+        with jax.enable_x64(True):
+            if share_of_jumps(self, in_gradient, estimates - step, 2 * step, rows) > _HARMLESS_JUMPS:
+                raise OptionError(
+                    f"The function takes {' and '.join(rough)} of its parameters, and is not smooth near the "
+                    f"estimates, so the standard errors would be wrong. {_SMOOTH_IT}"
+                )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot store a lambda or a notebook's function.
