@@ -181,3 +181,11 @@ def test_plain_columns_are_not_copied():
     data, encoder, terms = frame(), Encoder(caller_scope()), parse_right_side("w + g", "terms")
     design = join(encoder.design(terms, encoder.read(terms, Table(data), None), len(data)).values())
     assert np.shares_memory(design["w"], data.w.to_numpy())
+
+
+def test_a_number_in_a_hypothesis_is_not_a_column_of_that_name():
+    data = frame().rename(columns={"k": "2"})
+    numbered, named = (
+        cj.mle(f"w ~ cens(v, lower=0.5) + {k}", d, dist="normal") for k, d in (("`2`", data), ("k", frame()))
+    )
+    assert numbered.wald_test("v = 2, `2` = 0").statistic == pytest.approx(named.wald_test("v = 2, k = 0").statistic)

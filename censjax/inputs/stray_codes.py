@@ -19,8 +19,8 @@ def stray_codes(table: Table, mask: RowMask) -> tuple[str, ...]:
             if _is_code(extreme) and (found := _far_codes(sign * mask.select(column), sign)):
                 codes, count = ", ".join(f"{code:.0f}" for code in found[0]), found[1]
                 notes.append(
-                    f"{name} is {codes} in {count:,} rows, far from its other values. If that means no answer, "
-                    f"pass missing_codes={{{name!r}: [{codes}]}}."
+                    f"{name} is {codes} in {count:,} rows, far from its other values. If that means no answer, and "
+                    f"not a value beyond a limit, pass missing_codes={{{name!r}: [{codes}]}}."
                 )
     return tuple(notes)
 

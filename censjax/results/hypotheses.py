@@ -56,7 +56,9 @@ def _equations(text: str, names: Sequence[str]) -> list[ast.expr]:
     """Each equation as its left side minus its right."""
     # Longer names go first, so that log(x) is not read as the logarithm of a coefficient x.
     either = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
-    code = re.sub(rf"`({either})`|(?<![\w.])({either})(?![\w.])", lambda m: f" _b{names.index(m[1] or m[2])} ", text)
+    # A number is a number, even if a column has it for a name.
+    bare = rf"(?<![\w.])(?![\d.]+(?:[^\w.:\[]|$))({either})(?![\w.])"
+    code = re.sub(rf"`({either})`|{bare}", lambda m: f" _b{names.index(m[1] or m[2])} ", text)
     advice = f"Write equations such as '{names[-1]} = 0', separated by commas. The coefficients are {', '.join(names)}."
     try:
         tree = ast.parse(re.sub("=+", "==", code).replace("^", "**").strip(), mode="eval")

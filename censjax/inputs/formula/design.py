@@ -113,8 +113,9 @@ def require_finite(column: np.ndarray, name: str) -> np.ndarray:
     finite = np.isfinite(column)
     if not finite.all():
         raise DataError(
-            f"{name!r} is infinite or undefined in {(~finite).sum():,} rows. Correct those rows or set them "
-            "to NaN. (A logarithm is undefined at 0 and below.)"
+            f"{name!r} is infinite or undefined in {(~finite).sum():,} rows. A logarithm is undefined at 0 and "
+            "below. If those rows lie below a limit, mark it with cens(), since dropping them can bias the fit. If "
+            "they are mistakes, correct them or set them to NaN."
         )
     return column
 
