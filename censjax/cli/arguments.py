@@ -102,6 +102,7 @@ _PRACTICES = {
 }
 _MISSING = {"missing": Option("HOW", "the treatment of missing values: efficient (default), ipw or drop")}
 _SMOOTHING = {
+    "moments": Option("WHICH", "auto (default), linear for those of 2SLS, or conditional for the full restriction"),
     "response": Option("ON", "what response may depend on: observed (default) or exogenous"),
     "auxiliary": Option("COLUMN,...", "columns outside the model that predict response or missing values", _words),
     "nuisance": Option("HOW", "how response and missing values are predicted: auto (default), kernel or series"),

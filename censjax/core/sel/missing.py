@@ -47,13 +47,15 @@ class SeriesSmoother(NamedTuple):
         return cls(basis, weights, inverse)
 
     def __call__(self, values: Array) -> Array:
-        return (values * self.weights) @ self.basis.T @ self.inverse @ self.basis
+        return self.coefficients(values) @ self.basis
+
+    def coefficients(self, values: Array) -> Array:
+        """(..., k) for values (..., n)."""
+        return (values * self.weights) @ self.basis.T @ self.inverse
 
     def leverages(self) -> Array:
         """(n,) the share of each row's own value in its fit."""
-        xp, step = namespace(self.basis), 2**14
-        blocks = (self.basis[:, first : first + step] for first in range(0, len(self.weights), step))
-        return self.weights * xp.concatenate([(self.inverse @ block * block).sum(axis=0) for block in blocks])
+        return self.weights * namespace(self.basis).einsum("kn,kn->n", self.inverse @ self.basis, self.basis)
 
 
 class Missing(NamedTuple):
@@ -86,19 +88,26 @@ def smoothed_missing(observed: Array, for_response: KernelSmoother, for_moment: 
 
 def fit_logit(basis: Array, observed: Array, weights: Array, start: Array | None = None) -> tuple[Array, Solution]:
     """A weighted logit of D (n,) on a basis (k, n). Returns π and the solution."""
-    xp = namespace(basis, observed, weights)
+    start = namespace(basis, observed, weights).zeros(len(basis)) if start is None else start
+    solution = maximise(
+        lambda at, memory: logit_derivatives(basis, observed, weights, at),
+        start,
+        tolerance=1e-10 * len(observed),
+        max_steps=60,
+    )
+    return logit_chance(solution.params @ basis), solution
 
-    def objective(coefficients: Array, memory: Array) -> Derivatives:
-        index = coefficients @ basis
-        odds = xp.exp(-xp.abs(index))
-        chance = xp.where(index > 0, 1.0, odds) / (1 + odds)
-        value = weights @ (observed * index - xp.maximum(index, 0.0) - xp.log1p(odds))
-        curvature = _gram(basis, weights * odds / (1 + odds) ** 2)
-        return Derivatives(value, basis @ (weights * (observed - chance)), -curvature)
 
-    start = xp.zeros(len(basis)) if start is None else start
-    solution = maximise(objective, start, tolerance=1e-10 * len(observed), max_steps=60)
-    return 0.5 + 0.5 * xp.tanh(0.5 * (solution.params @ basis)), solution
+def logit_chance(index: Array) -> Array:
+    return 0.5 + 0.5 * namespace(index).tanh(0.5 * index)
+
+
+def logit_derivatives(basis: Array, observed: Array, weights: Array, coefficients: Array) -> Derivatives:
+    xp, index = namespace(basis, observed, weights, coefficients), coefficients @ basis
+    odds = xp.exp(-xp.abs(index))
+    value = weights @ (observed * index - xp.maximum(index, 0.0) - xp.log1p(odds))
+    curvature = _gram(basis, weights * odds / (1 + odds) ** 2)
+    return Derivatives(value, basis @ (weights * (observed - logit_chance(index))), -curvature)
 
 
 def _gram(basis: Array, weights: Array) -> Array:

@@ -3,15 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from censjax.errors import OptionError
-from censjax.estimators.least_squares import least_squares, sandwich
-from censjax.estimators.moments.sel import sel
+from censjax.estimators.moments.baseline import Baseline
+from censjax.estimators.moments.nuisance import NuisanceOptions
+from censjax.estimators.moments.sel import linear_result, sel
 from censjax.inputs.moments.linear_model import LinearModel
 from censjax.results.comparison import Comparison
-from censjax.results.moments.result import SELResult
-from censjax.results.result import Coefficients, Result
+from censjax.results.result import Result
 
 _FOR_MISSING_ROWS = ("response", "auxiliary", "nuisance")
 
@@ -23,14 +21,14 @@ def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
             "compare tries every treatment of missing values, with robust errors. Leave those options out."
         )
     validation = sel(formula, data, missing="drop", **{k: v for k, v in options.items() if k not in _FOR_MISSING_ROWS})
-    model = validation._state.model
-    assert isinstance(model, LinearModel)
+    model, checks = validation._state.model, validation._state.checks
+    assert isinstance(model, LinearModel) and isinstance(checks, Baseline)
     efficient = sel(formula, data, **options)
 
     fits: dict[str, Result] = {"validation": validation}
     notes = efficient.notes
-    if len(model.instruments) >= len(model.regressors):
-        fits = {"2sls": _two_stage(model, validation)} | fits
+    if checks.two_stage:
+        fits = {"2sls": linear_result(checks.two_stage, NuisanceOptions("drop"))} | fits
     else:
         notes += ("2SLS is left out, since it needs an instrument for each endogenous regressor.",)
     tests = []
@@ -49,22 +47,4 @@ def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
         notes=notes,
         _fits=fits,
         _facts={"Outcome": model.outcome, "Rows": f"{validation.nobs:,} complete of {efficient.nobs:,}"},
-    )
-
-
-def _two_stage(model: LinearModel, validation: SELResult) -> Result:
-    survey = validation._state.data.survey
-    fit = least_squares(model.y, model.regressors, survey.weights, model.instruments)
-    return Result(
-        title="Two-stage least squares on the complete cases",
-        outcome=model.outcome,
-        llf=np.nan,
-        converged=True,
-        rows=validation.rows,
-        notes=validation.notes,
-        _coefficients=Coefficients(fit.names, fit.estimates, sandwich(fit.influence, survey)),
-        _survey=survey,
-        _surface=fit.surface,
-        _influence=fit.influence,
-        _linearised=True,
     )

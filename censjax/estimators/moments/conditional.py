@@ -1,6 +1,6 @@
-"""Sets up and solves SEL for a model that has been read, with the Python driver."""
+"""Sets up and solves SEL on the full conditional restriction, with the Python driver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import jax
@@ -8,14 +8,17 @@ import numpy as np
 
 from censjax.core.arrays import on_accelerator, to_numpy
 from censjax.core.sel.missing import Missing
-from censjax.core.sel.neighbours import padded_size
+from censjax.core.sel.neighbours import Neighbourhoods, padded_size
 from censjax.core.sel.problem import LinearMoments, RowMoments, SELProblem, linearise, unsorted_moments
+from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Solution
 from censjax.core.solve.solvers import Solver, check_solver
 from censjax.errors import DataError, IdentificationError
+from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
 from censjax.inputs.moments.bandwidths import Arrangement, Smoothing, build_neighbourhoods
-from censjax.inputs.moments.conditioning import whitened
+from censjax.inputs.moments.basis import orthonormal
+from censjax.inputs.moments.conditioning import bounded
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import FunctionModel
 from censjax.inputs.moments.linear_model import LinearModel
@@ -23,6 +26,7 @@ from censjax.inputs.moments.sizing import Sizing, design_effect
 from censjax.runtime.devices import check_devices
 
 _FEW_PARAMETERS = 16
+_FAR = 1e3
 
 
 @dataclass(frozen=True)
@@ -60,30 +64,46 @@ _solve_on_device = jax.jit(SELProblem.solve, static_argnames="solver")
 
 
 def solve_linear(
-    model: LinearModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
+    model: LinearModel, data: MomentData, nuisance: Nuisance | None, smoothing: Smoothing, engine: Engine
 ) -> SolvedSEL:
-    sizing = _sizing(data, 1, len(model.regressors))
-    columns, nuisance = model.internal_columns(), None
-    if data.incomplete:
-        nuisance = estimate_nuisance(data, options, np.array(model.incomplete))
-        # ρ is linear in g, so the columns are transformed once for every θ.
-        columns = nuisance.missing.transform(columns)
+    columns, sizing = _linear_columns(model, data, nuisance, not smoothing.is_fixed)
 
     def solve(arrangement: Arrangement) -> SolvedSEL:
-        moments = LinearMoments(arrangement.near.arrange(columns[0]), arrangement.near.arrange(columns[1:]))
-        problem = engine.place(SELProblem(moments, arrangement.near))
+        problem = engine.place(_linear_problem(columns, arrangement.near))
         solution = engine.solve(problem, problem.pilot(np.zeros(len(model.regressors))))
+        # With weak instruments the objective can rise through infinity, to a maximum on the other side.
+        if _FAR < (size := np.abs(solution.params).max()) < np.inf:
+            beyond = engine.solve(problem, -solution.params * (_FAR**0.5 / size))
+            solution = beyond if beyond.converged else solution
         return SolvedSEL(problem, solution, model.offset, model.jacobian, arrangement, nuisance)
 
-    sizing = sizing if smoothing.is_fixed else _with_two_stage_residuals(sizing, model, data, columns)
     return _widening(solve, build_neighbourhoods(data.given, smoothing, sizing), data, smoothing, sizing)
+
+
+def unsolved_linear(model: LinearModel, data: MomentData, nuisance: Nuisance | None) -> SELProblem:
+    """The conditional problem with automatic neighbourhoods, in the model's internal parameters."""
+    columns, sizing = _linear_columns(model, data, nuisance, True)
+    return _linear_problem(columns, build_neighbourhoods(data.given, Smoothing(), sizing).near)
+
+
+def _linear_columns(
+    model: LinearModel, data: MomentData, nuisance: Nuisance | None, adapt: bool
+) -> tuple[np.ndarray, Sizing]:
+    sizing, columns = _sizing(data, 1, len(model.regressors), [model.y]), model.internal_columns()
+    # ρ is linear in g, so the columns are transformed once for every θ.
+    columns = columns if nuisance is None else nuisance.missing.transform(columns)
+    return columns, _with_two_stage_residuals(sizing, model, data, columns) if adapt else sizing
+
+
+def _linear_problem(columns: np.ndarray, near: Neighbourhoods) -> SELProblem:
+    return SELProblem(LinearMoments(near.arrange(columns[0]), near.arrange(columns[1:])), near)
 
 
 def solve_function(
     model: FunctionModel, data: MomentData, smoothing: Smoothing, options: NuisanceOptions, engine: Engine
 ) -> SolvedSEL:
     start, count = model.parameters.flat, len(data.observed)
-    sizing = _sizing(data, model.moment.size, len(start))
+    sizing = _sizing(data, model.moment.size, len(start), model.columns.values())
     arrangement = build_neighbourhoods(data.given, smoothing, sizing)
     near, zeros, nuisance = arrangement.near, np.zeros(len(start)), None
 
@@ -101,7 +121,8 @@ def solve_function(
     problem = engine.place(SELProblem(moments, near))
     pilot = problem.pilot(zeros)
     if data.incomplete:
-        nuisance = estimate_nuisance(data, options, np.asarray(unsorted_moments(moments, pilot)))
+        targets = np.asarray(unsorted_moments(moments, pilot))
+        nuisance = estimate_nuisance(data, options, targets, Curves.of(data, targets))
         moments = replace(moments, missing=nuisance.missing)
         problem = engine.place(SELProblem(moments, near))
         pilot = problem.pilot(pilot)
@@ -136,28 +157,35 @@ def _widening(
 
 
 def _with_two_stage_residuals(sizing: Sizing, model: LinearModel, data: MomentData, columns: np.ndarray) -> Sizing:
+    count = len(data.observed)
     # With the controls first, the last axes are what the excluded instruments add to them.
-    terms = sorted(data.given.terms.items(), key=lambda term: term[0] not in model.regressors)
-    standard = [(column - column.mean()) / (column.std() or 1.0) for _, column in terms]
-    instruments = whitened(np.array(standard).reshape(-1, len(data.observed)))
-    loadings = np.column_stack([columns.mean(axis=1), columns @ instruments.T / len(data.observed)])
+    terms = dict(sorted(data.given.terms.items(), key=lambda term: term[0] not in model.regressors))
+    instruments, names, _ = orthonormal(terms, np.ones(count))
+    loadings = columns @ instruments.T / count
     slopes = np.linalg.lstsq(loadings[1:].T, loadings[0])[0]
     sizing = replace(sizing, residuals=(np.r_[1.0, -slopes] @ columns)[None])
-    if len(terms) < 2:
+    if len(names) < 3 or not model.endogenous:
         return sizing
     endogenous = np.linalg.inv(model.jacobian).T[[list(model.regressors).index(name) for name in model.endogenous]]
-    stage = endogenous @ loadings[1:, 1:]
-    added = slice(len(instruments) - len(model.instruments.keys() - model.regressors.keys()), None)
+    stage, added = endogenous @ loadings[1:], np.array([name in model.excluded for name in names])
+    explained = stage[:, added] @ instruments[added]
     unexplained = endogenous @ columns[1:] - stage @ instruments
-    return replace(sizing, first_stage=stage[:, added] @ instruments[added], unexplained=unexplained)
+    # Canonical variates are the same however the endogenous regressors are ordered or coded.
+    mix = whitener(explained + unexplained, count)
+    axes, strengths, _ = np.linalg.svd(mix @ stage[:, added])
+    mix, reached = axes.T @ mix, int((strengths > 1e-8).sum())
+    return replace(sizing, first_stage=mix[:reached] @ explained, unexplained=mix @ unexplained)
 
 
-def _sizing(data: MomentData, moments: int, parameters: int) -> Sizing:
+def _sizing(data: MomentData, moments: int, parameters: int, read: Iterable[np.ndarray]) -> Sizing:
     given = data.given
     if not given.continuous and (restrictions := (given.cells.max() + 1) * moments) < parameters:
         raise IdentificationError(
             f"{parameters} coefficients are not identified by {restrictions} restrictions: the conditioning "
             f"variables ({', '.join(given.variables) or 'none'}) take too few values. Add an instrument."
         )
-    effect = design_effect(given.terms.values(), data.survey.clusters)
-    return Sizing(data.survey.weights, data.observed, moments, parameters, effect)
+    marks = np.zeros(given.rows)
+    for column in read:
+        marks[data.observed] += bounded(column[data.observed], 1.0) ** 2
+    effect = design_effect((feature.values for feature in given.features), data.survey.clusters)
+    return Sizing(data.survey.weights, data.observed, moments, parameters, marks, effect)

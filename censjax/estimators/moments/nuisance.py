@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from censjax.core.sel.missing import KernelSmoother, Missing, Smoother, smoothed_missing
+from censjax.core.arrays import to_numpy
+from censjax.core.sel.missing import KernelSmoother, Missing, SeriesSmoother, Smoother, smoothed_missing
 from censjax.core.sel.neighbours import cell_neighbourhoods, neighbourhoods
 from censjax.errors import IdentificationError, check_choice
+from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.series import fit_series
 from censjax.inputs.moments.anchors import at_every_point
-from censjax.inputs.moments.conditioning import Conditioning, bounded, whitened
+from censjax.inputs.moments.basis import whitened
+from censjax.inputs.moments.conditioning import Conditioning, bounded
 from censjax.inputs.moments.data import MomentData
 
 _SMALLEST_CELL = 5
@@ -35,40 +38,46 @@ class Nuisance:
     """π and μ, with how they were estimated.
 
     Attributes:
-        projection: the regression that accounts for π's estimation in inverse-probability weighting.
+        projection: for inverse-probability weighting, the regression that accounts for π's estimation.
     """
 
     missing: Missing
-    projection: Smoother
+    projection: Smoother | None
     description: str
     notes: tuple[str, ...]
 
+    def allow_for_weights(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """With plain weighting, estimating π removes from the scores (..., n) what response's own residual explains."""
+        assert self.projection is not None
+        observed, probability, _ = self.missing
+        explained = self.projection(scores / (weights * np.where(observed, probability, 1.0)))
+        return scores - weights * (observed - probability) * explained
 
-def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.ndarray) -> Nuisance:
+
+def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.ndarray, curves: Curves) -> Nuisance:
     """`targets` (t, n) are what μ has to predict, up to terms that are linear in the seen variables."""
-    everything = data.given.joined(data.always_seen)
+    everything = data.everything
     for_response = everything if options.response == "observed" else data.given
     observed, weights = 1.0 * data.observed, data.survey.weights
-    suspect = ", ".join(for_response.variables)
 
     # With a continuous variable, the kernel's intervals covered 87% in simulations where the series' covered 93%.
     suits_kernel = not everything.continuous and _cells_suffice(everything, observed)
-    projection: Smoother
+    projection: Smoother | None
     if options.nuisance == "kernel" or (options.nuisance == "auto" and suits_kernel):
         projection, response_width = _kernel(for_response, observed[None], np.ones_like(observed), observed, weights)
         regression, moment_width = _kernel(everything, targets, observed, observed, weights)
         missing = smoothed_missing(observed, projection, regression)
         widths = [f"{width:.2g} sd" if width else "none" for width in (response_width, moment_width)]
         description = f"Nadaraya-Watson, with bandwidths {' and '.join(widths)}" if moment_width else "cell means"
+        chance = missing.probability
     else:
-        series = fit_series(everything.terms, len(for_response.terms), data.observed, targets, weights)
-        missing, projection = Missing(observed, series.probability, series.regression), series.projection
-        description, suspect = (
-            series.description,
-            max(series.slopes, key=lambda name: abs(series.slopes[name]), default=""),
-        )
+        series = fit_series(data, for_response, curves, targets)
+        missing, projection = Missing(observed, series.probability, series.regression), None
+        description, chance = series.description, series.unlevelled
+        if options.missing == "ipw":
+            projection = SeriesSmoother.of(series.response_basis, weights * chance * (1 - chance))
 
-    notes = _check_overlap(missing, suspect)
+    notes = _check_overlap(np.asarray(chance), data.observed, for_response)
     if not data.always_seen.variables:
         notes += (
             "No endogenous or auxiliary variable is always seen, so in large samples the incomplete rows "
@@ -76,7 +85,7 @@ def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.nd
         )
     if options.missing == "ipw":
         missing = missing._replace(regression=None)
-    return Nuisance(missing, projection, description, notes)
+    return Nuisance(to_numpy(missing), to_numpy(projection), description, notes)
 
 
 def _cells_suffice(variables: Conditioning, observed: np.ndarray) -> bool:
@@ -93,15 +102,14 @@ def _kernel(
     """A smoother with the bandwidth that best predicts each of the rows `fitted_on` from the others."""
     matched = _cells_suffice(variables, observed)
     cells = variables.cells if matched else np.zeros(variables.rows, dtype=int)
-    smoothed = variables.continuous if matched else variables.terms
-    if not smoothed:
+    if matched and not variables.continuous:
         return KernelSmoother(cell_neighbourhoods(cells, int(cells.max()) + 1, weights, padded=True), cells), None
 
-    points = whitened(np.array([bounded(column, 1.5) for column in smoothed.values()])).T
+    points = variables.coordinates(1.5, variables.continuous if matched else None).T
     anchors, home = at_every_point(points, cells, weights)
     mass = weights * fitted_on
     targets = (targets - (targets @ mass / mass.sum())[:, None]) * fitted_on
-    targets /= np.maximum(np.linalg.norm(targets, axis=1, keepdims=True), 1e-300)
+    targets = whitened(targets, mass)
 
     def smoother(width: float) -> KernelSmoother:
         near = neighbourhoods(points, width, weights=weights, cells=cells, anchors=anchors, padded=True)
@@ -119,18 +127,19 @@ def _kernel(
     return smoother(width), width
 
 
-def _check_overlap(missing: Missing, suspect: str) -> tuple[str, ...]:
-    probability = np.asarray(missing.probability)
+def _check_overlap(probability: np.ndarray, observed: np.ndarray, variables: Conditioning) -> tuple[str, ...]:
     typical = probability.mean()
     hopeless, rare = np.mean(probability < 1e-3 * typical), np.mean(probability < 0.03 * typical)
+    if rare * len(probability) < 1 or (rare < 0.005 and probability[observed].min() > 0.03 * typical):
+        return ()
+    chance = probability - typical
+    suspect = max(variables.terms, key=lambda name: abs(chance @ bounded(variables.terms[name], 3.0)))
     if hopeless > 0.02:
         raise IdentificationError(
             f"Overlap is lost: {hopeless:.0%} of the rows have almost no chance of being complete, given "
             f"{suspect}. Nothing in the data can stand in for them. If only exogenous variables decide that, "
             'use missing="drop".'
         )
-    if rare * len(probability) < 1 or (rare < 0.005 and probability[missing.observed > 0].min() > 0.03 * typical):
-        return ()
     return (
         f"Overlap is weak: {rare:.1%} of the rows have under {0.03 * typical:.1%} chance of being complete, given "
         f"{suspect}. The estimates lean on extrapolation or on a few large weights, which are not trimmed.",

@@ -52,7 +52,7 @@ def on_grid(line: np.ndarray, cells: np.ndarray, weights: np.ndarray, count: int
 def on_lattice(points: np.ndarray, cells: np.ndarray, weights: np.ndarray, count: int) -> Anchors:
     """The centres of the rows (n, d), in bandwidths, in small boxes: about `count` of them, if that covers the rows."""
     for side in 2 ** np.arange(-4, 0.1, 0.5):
-        home = combine([cells, *np.floor((points - points.min(axis=0)) / side).T], len(cells))
+        home = combine([cells, *np.rint((points - points.mean(axis=0)) / side).T], len(cells))
         if home.max() < count:
             break
     shares = np.bincount(home, weights)

@@ -18,7 +18,8 @@ from censjax.core.sel.neighbours import (
     with_mass,
 )
 from censjax.inputs.moments import anchors as place
-from censjax.inputs.moments.conditioning import Conditioning, bounded, whitened
+from censjax.inputs.moments.basis import whitened
+from censjax.inputs.moments.conditioning import Conditioning, bounded
 from censjax.inputs.moments.sizing import Sizing
 
 _KNEE = 3.0
@@ -38,10 +39,10 @@ def balanced_neighbourhoods(
     """
     cells = given.cells if matched else np.zeros(given.rows, dtype=int)
     cell_count = int(cells.max()) + 1
-    columns = np.array([bounded(column, _KNEE) for column in given.terms.values()])
+    points = given.coordinates(_KNEE)
     if cell_count > 1:
-        columns -= np.array([np.bincount(cells, column) / np.bincount(cells) for column in columns])[:, cells]
-    points = whitened(columns)
+        points -= np.array([np.bincount(cells, axis) / np.bincount(cells) for axis in points])[:, cells]
+        points = whitened(points, np.ones(given.rows), scale=1.0)
     dimension = len(points)
     # A row far beyond the anchors would fall to the nearest of them alone.
     radii = np.sqrt(np.einsum("dn,dn->n", points, points))
@@ -50,7 +51,8 @@ def balanced_neighbourhoods(
     strong = (
         [] if sizing.first_stage is None else [points @ f / (len(f) * f.std() or 1.0) for f in sizing.first_stage[:2]]
     )
-    axes, sharp = _rotation([*strong, *_telling_directions(points, sizing.features)], dimension)
+    telling = _telling_directions(points, sizing.features, [f.values for f in given.features if f.values.dtype != bool])
+    axes, sharp = _rotation([*strong, *telling], points, sizing.marks + np.log1p(radii))
     points = (axes @ points).T
 
     # For normal data, local means shrink by κ along an axis, which gives it 1 / (1 - κ) degrees of freedom.
@@ -74,37 +76,43 @@ def balanced_neighbourhoods(
     return _balanced(near, sizing.smallest), None if exact else len(anchors.weights)
 
 
-def _rotation(directions: list[np.ndarray], dimension: int) -> tuple[np.ndarray, int]:
-    """Axes (d, d) that begin with some directions of length about 1, and how many of those were new enough."""
-    axes = np.zeros((0, dimension))
+def _rotation(directions: list[np.ndarray], points: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, int]:
+    """Axes (d, d) that begin with some directions of length about 1, and how many of those were new enough.
+
+    The anchors are laid out along these axes, so the marks (n,) fix the other axes and every sign from the data.
+    """
+    axes = np.zeros((0, len(points)))
     for direction in directions:
         rest = direction - axes @ direction @ axes
         if (length := np.linalg.norm(rest)) > 0.5:
-            axes = np.vstack([axes, rest / length * np.sign(rest[np.abs(rest).argmax()])])
-    # Completing the axes by QR, with their signs fixed, leaves nothing for rounding to decide.
-    return np.linalg.qr(axes.T + 1e-9, mode="complete")[0].T, len(axes)
+            axes = np.vstack([axes, rest / length])
+    others, sharp = np.linalg.qr(axes.T, mode="complete")[0].T[len(axes) :], len(axes)
+    spread = others @ ((points * marks) @ points.T) @ others.T
+    axes = np.vstack([axes, np.linalg.eigh(spread)[1].T @ others])
+    return axes * np.where(axes @ (points @ marks) < 0, -1.0, 1.0)[:, None], sharp
 
 
-def _telling_directions(points: np.ndarray, features: np.ndarray) -> np.ndarray:
+def _telling_directions(points: np.ndarray, features: np.ndarray, variables: list[np.ndarray]) -> np.ndarray:
     """Up to two unit vectors, as rows, along which the features vary.
 
-    Each feature (n,) is tested for a slope in any direction and for a curve along each axis.
+    Each feature (n,) is tested for a slope in any direction and for a curve along each variable.
     """
-    dimension = len(points)
-    evidence, squares = np.zeros((dimension, dimension)), np.abs(points) ** 1.5
+    dimension, count = points.shape
+    along = np.array([points @ bounded(column, _KNEE) for column in variables]).reshape(-1, dimension)
+    lengths = np.linalg.norm(along, axis=1, keepdims=True)
+    along = (along / np.maximum(lengths, 1e-300))[lengths[:, 0] > 1e-6 * count]
+    evidence, squares = np.zeros((dimension, dimension)), np.abs(along @ points) ** 1.5
     squares -= squares.mean(axis=1, keepdims=True)
+    radii = np.einsum("dn,dn->n", points, points) / dimension
     for feature in features - features.mean(axis=1, keepdims=True):
         noise = feature**2 + 1e-300
         slopes = points @ feature
-        curves = (squares @ (feature - slopes @ points / len(feature))) ** 2 / (
-            squares**2 @ noise + 1e-20 * noise.sum()
-        )
-        if (slopes**2 / (points**2 @ noise)).sum() > special.chdtri(dimension, 0.005):
+        curves = (squares @ (feature - slopes @ points / count)) ** 2 / (squares**2 @ noise + 1e-20 * noise.sum())
+        if slopes @ slopes / (radii @ noise) > special.chdtri(dimension, 0.005):
             evidence += np.outer(slopes, slopes) / noise.sum()
-        evidence += np.diag(curves * (curves > special.chdtri(1, 0.005 / dimension)))
+        evidence += along.T * (curves * (curves > special.chdtri(1, 0.005 / dimension))) @ along
     strength, axes = np.linalg.eigh(evidence)
-    count = int(np.sum(strength[-2:] > max(5.0, 0.2 * strength[-1])))
-    return axes.T[::-1][:count]
+    return axes.T[::-1][: int(np.sum(strength[-2:] > max(5.0, 0.2 * strength[-1])))]
 
 
 def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:

@@ -1,16 +1,29 @@
 """Sorts conditioning variables into discrete and continuous ones, and gives them coordinates."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from censjax.inputs.moments.basis import orthonormal, whitened
 from censjax.inputs.table import Column
 
 FEW_VALUES = 10
 """A numeric variable with at most this many distinct values is discrete."""
+
+# A rarer level has too few rows to show an interaction.
+_COMMON_SHARE = 0.03
+_COMMON_ROWS = 20
+
+
+class Feature(NamedTuple):
+    """A column (n,) from which curves and interactions can be built, with the variables that it comes from."""
+
+    variables: tuple[str, ...]
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,53 @@ class Conditioning:
         """(n,) an id from 0 for each combination of the discrete variables."""
         return combine(self.discrete.values(), self.rows)
 
+    @cached_property
+    def features(self) -> list[Feature]:
+        """The numeric variables, and a dummy for every common level, so that no level is singled out as the base."""
+        numbers, dummies, levels = [], [], list[Feature]()
+        least = max(_COMMON_SHARE * self.rows, _COMMON_ROWS)
+        for name, column in self.variables.items():
+            if isinstance(column, pd.Categorical) and len(column.categories) > 2:
+                common = np.flatnonzero(np.bincount(column.codes) >= least)
+                levels += [Feature((name,), column.codes == code) for code in common]
+            elif name in self.discrete and self.discrete[name].max() <= 1:
+                dummies.append(Feature((name,), self.discrete[name] == 1))
+            else:
+                numbers.append(Feature((name,), column))
+        dummies += _omitted_levels(dummies)
+        return numbers + levels + [d for d in dummies if least <= np.count_nonzero(d.values) <= self.rows - least]
+
+    def coordinates(self, knee: float, among: Collection[str] | None = None) -> np.ndarray:
+        """Uncorrelated coordinates (d, n) of the variables and terms, with their tails drawn in from `knee` sd on.
+
+        Another order, base level, sign or origin of the variables only rotates them. With `among`, they
+        hold those variables alone.
+        """
+        ones = np.ones(self.rows)
+        bare = Conditioning.of(
+            self.rows, {n: c for n, c in self.variables.items() if among is None or n in among}
+        ).terms
+        columns = [bounded(column, knee) for column in bare.values()]
+        if among is None and not self.terms.keys() <= bare.keys():
+            # A square or a product changes with its variables' origins, but what it adds to their span does not.
+            basis, names, _ = orthonormal({**bare, **self.terms}, ones)
+            added = basis[[name != "Intercept" and name not in bare for name in names]]
+            size = np.sqrt((added**2).sum(axis=0) / max(len(added), 1)) / knee + 1e-12
+            columns += list(added * np.arcsinh(size) / size)
+        stacked = np.array(columns).reshape(-1, self.rows)
+        stacked -= stacked.mean(axis=1, keepdims=True)
+        return whitened(stacked, ones)
+
+
+def _omitted_levels(dummies: list[Feature]) -> list[Feature]:
+    """The base level of each set of dummies that exclude each other, as those of a factor coded by hand do."""
+    bits = np.array([np.packbits(dummy.values) for dummy in dummies])
+    apart = np.array([~(row & bits).any(axis=1) for row in bits], dtype=bool).reshape(len(bits), len(bits))
+    apart |= np.eye(len(bits), dtype=bool)
+    sets = {tuple(np.flatnonzero(row)) for row in apart if row.sum() > 1 and apart[np.ix_(row, row)].all()}
+    factors = [[dummies[place] for place in places] for places in sorted(sets)]
+    return [Feature(tuple(d.variables[0] for d in f), ~np.any([d.values for d in f], axis=0)) for f in factors]
+
 
 def combine(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """Number the distinct rows of some columns from 0, in sorted order."""
@@ -70,8 +130,13 @@ def _codes_if_discrete(column: Column) -> np.ndarray | None:
         return column.codes
     # In a handful of rows every variable has few values, but only a repeating one is discrete.
     most = max(2, min(FEW_VALUES, len(column) // 5))
-    if len(pd.unique(column[:1000])) > most:
+    first = np.unique(column[:1000])
+    if len(first) > most:
         return None
+    # Comparing with a few known values is several times as fast as hashing.
+    codes = sum(((column > value).view(np.int8) for value in first[:-1]), np.zeros(len(column), dtype=np.int8))
+    if np.array_equal(first.take(codes), column):
+        return codes
     codes, levels = pd.factorize(column, sort=True)
     return codes if len(levels) <= most else None
 
@@ -81,16 +146,3 @@ def bounded(column: np.ndarray, knee: float) -> np.ndarray:
     centred = column - column.mean()
     spread = np.sqrt(centred @ centred / len(column))
     return knee * np.arcsinh(centred / (knee * spread)) if spread > 1e-13 * np.abs(column).max() else 0 * centred
-
-
-def whitened(columns: np.ndarray) -> np.ndarray:
-    """Uncorrelated coordinates (d', n) of unit variance that span standardised columns (d, n), which it centres."""
-    columns -= columns.mean(axis=1, keepdims=True)
-    gram = columns @ columns.T / columns.shape[1]
-    # Gram-Schmidt, unlike an eigendecomposition, gives axes that rounding cannot swap or flip.
-    axes = np.zeros((0, len(gram)))
-    for axis in np.eye(len(gram)):
-        axis = axis - axes @ gram @ axis @ axes
-        if (variance := axis @ gram @ axis) > 1e-6:
-            axes = np.vstack([axes, axis / np.sqrt(variance)])
-    return axes @ columns

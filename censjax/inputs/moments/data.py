@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
+from censjax.inputs.moments.basis import Basis, orthonormal
 from censjax.inputs.moments.conditioning import Conditioning
 from censjax.inputs.rows import Missing, RowAccount, RowMask
 from censjax.inputs.survey import Survey, SurveyOptions
@@ -33,6 +35,16 @@ class MomentData:
     survey: Survey
     rows: RowAccount
     notes: tuple[str, ...]
+
+    @cached_property
+    def everything(self) -> Conditioning:
+        """X and then Z."""
+        return self.given.joined(self.always_seen)
+
+    @cached_property
+    def basis(self) -> Basis:
+        """Of a constant and the terms of `everything`."""
+        return orthonormal(self.everything.terms, self.survey.weights)
 
 
 class MomentRows:
@@ -111,10 +123,12 @@ def _unanswered_level(variables: Conditioning, observed: np.ndarray) -> tuple[st
     if observed.all():
         return None
     for name, codes in variables.discrete.items():
-        counts, column = np.bincount(codes), variables.variables[name]
+        # Even places count each level's incomplete rows, and odd ones its complete rows.
+        both = np.bincount(2 * codes.astype(np.intp) + observed, minlength=2 * int(codes.max()) + 2).reshape(-1, 2)
+        counts, column = both.sum(axis=1), variables.variables[name]
         # A rare level of a numeric variable can lack a response by chance, and borrows from its neighbours.
         telling = isinstance(column, pd.Categorical) | ((1 - observed.mean()) ** counts < 1e-4)
-        for code in np.flatnonzero((np.bincount(codes, observed) == 0) & telling)[:1]:
+        for code in np.flatnonzero((both[:, 1] == 0) & telling)[:1]:
             value = column[np.argmax(codes == code)]
             return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}", codes == code
     return None

@@ -8,9 +8,11 @@ import pandas as pd
 
 from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
-from censjax.inputs.formula.design import Design, evaluate_outcome, evaluate_terms, join, read_variables
+from censjax.inputs.formula.design import Design, join, needed
+from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.formula.syntax import INTERCEPT, Formula, Terms, expressions, parse_formula
+from censjax.inputs.formula.syntax import Formula, Terms, expressions, parse_formula
+from censjax.inputs.moments.basis import mixed
 from censjax.inputs.moments.conditioning import FEW_VALUES, Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant, singled_out
@@ -31,19 +33,27 @@ class LinearModel:
 
     Attributes:
         endogenous: the names of those regressors.
-        instruments: the exogenous regressors and then the excluded instruments.
+        controls, excluded: the exogenous regressors, and the instruments that add to them.
+        control_variables: the conditioning variables behind the controls.
+        control_whitener: (k, k) makes the controls orthonormal on the complete rows.
+        has_constant: whether the controls span a constant.
         incomplete: the columns that have missing values, the outcome perhaps among them.
         variables: the raw columns behind the regressors.
         offset, jacobian, scale: with β = offset + jacobian @ θ, the residual over `scale` is well conditioned in θ.
     """
 
     formula: Formula
+    encoder: Encoder
     outcome: str
     y: np.ndarray
     regressors: Design
     endogenous: tuple[str, ...]
-    instruments: Design
-    incomplete: tuple[np.ndarray, ...]
+    controls: Design
+    excluded: Design
+    control_variables: frozenset[str]
+    control_whitener: np.ndarray
+    has_constant: bool
+    incomplete: Design
     variables: dict[str, Column]
     offset: np.ndarray
     jacobian: np.ndarray
@@ -51,13 +61,13 @@ class LinearModel:
 
     def residuals(self, params: np.ndarray) -> np.ndarray:
         """(n,) over `scale`, at the internal parameters θ."""
-        pairs = zip(self.offset + self.jacobian @ params, self.regressors.values(), strict=True)
-        return (self.y - sum(coefficient * column for coefficient, column in pairs)) / self.scale
+        coefficients = np.r_[1.0, -self.offset - self.jacobian @ params] / self.scale
+        return mixed(coefficients[None], [self.y, *self.regressors.values()], len(self.y))[0]
 
     def internal_columns(self) -> np.ndarray:
         """(1 + p, n) the outcome and regressors whose residual at θ is the model's, over `scale`."""
         mix = np.block([[1.0, -self.offset], [np.zeros((len(self.offset), 1)), self.jacobian.T]]) / self.scale
-        return mix @ np.stack([self.y, *self.regressors.values()])
+        return mixed(mix, [self.y, *self.regressors.values()], len(self.y))
 
 
 def read_linear_model(
@@ -71,8 +81,9 @@ def read_linear_model(
     formula = parse_formula(text)
     if not formula.regressors:
         raise FormulaError("The formula has no regressor.")
-    exogenous = read_variables(formula.exogenous + formula.instruments, table, scope)
-    by_term = {term: read_variables([term], table, scope) for term in (formula.outcome, *formula.endogenous)}
+    encoder = Encoder(scope)
+    exogenous = encoder.read(formula.exogenous + formula.instruments, table, None)
+    by_term = {term: encoder.read([term], table, None) for term in (formula.outcome, *formula.endogenous)}
     for term, variables in by_term.items():
         if variables.keys() <= exogenous.keys():
             role = "the outcome" if term == formula.outcome else "endogenous"
@@ -83,21 +94,26 @@ def read_linear_model(
     endogenous = {
         name: column for columns in by_term.values() for name, column in columns.items() if name not in exogenous
     }
-    rows = MomentRows(table, exogenous, endogenous, auxiliary, survey, keep_missing)
-    while (read := _read(formula, exogenous | endogenous, rows, table, scope)) is None:
+    required = needed(formula.exogenous + formula.instruments, exogenous)
+    modelled = needed((formula.outcome, *formula.endogenous), endogenous)
+    rows = MomentRows(table, required, modelled, auxiliary, survey, keep_missing)
+    while (read := _read(formula, exogenous | endogenous, rows, table, encoder.restarted())) is None:
         pass
     return read
 
 
 def _read(
-    formula: Formula, raw: Mapping[str, Column], rows: MomentRows, table: Table, scope: Scope
+    formula: Formula, raw: Mapping[str, Column], rows: MomentRows, table: Table, encoder: Encoder
 ) -> tuple[LinearModel, MomentData] | None:
     """The model on the kept rows, or None if it had to drop some and must be read again."""
-    variables, observed, count = rows.mask.select_all(raw), rows.observed, rows.mask.count
-    complete = {name: take(column, observed) for name, column in variables.items()} if rows.incomplete else variables
+    variables, observed, count, gaps = rows.mask.select_all(raw), rows.observed, rows.mask.count, rows.incomplete
+
+    def on_complete_rows(terms: Terms) -> tuple[dict[str, Column], int]:
+        names = {name for factor in expressions(terms) for name in factor.columns(table, encoder.scope)}
+        return {name: take(variables[name], observed) for name in names}, int(observed.sum())
 
     def has_gaps(term: object) -> bool:
-        return any(name in rows.incomplete for factor in expressions([term]) for name in factor.columns(table, scope))
+        return any(name in gaps for factor in expressions([term]) for name in factor.columns(table, encoder.scope))
 
     def widened(column: np.ndarray) -> np.ndarray:
         full = np.zeros(count)
@@ -105,26 +121,30 @@ def _read(
         return full
 
     seen_terms = tuple(term for term in formula.regressors if not has_gaps(term))
-    designs = evaluate_terms(seen_terms, variables, count, scope)
+    designs = encoder.design(seen_terms, variables, count)
     if len(seen_terms) < len(formula.regressors):
-        partial = evaluate_terms(formula.regressors, complete, int(observed.sum()), scope)
+        # How a term's levels are coded depends on its margins and on the other categories.
+        factors = {factor for term in formula.regressors if has_gaps(term) for factor in term.factors}
+        plain = (t for t in formula.regressors if all(f.column or f.calls("C") for f in expressions([t])))
+        related = {*plain, *(term for term in formula.regressors if factors.issuperset(term.factors))}
+        terms = tuple(term for term in formula.regressors if term in related)
+        partial = encoder.design(terms, *on_complete_rows(terms))
         designs |= {t: {name: widened(c) for name, c in d.items()} for t, d in partial.items() if t not in seen_terms}
     if has_gaps(formula.outcome):
-        outcome, y = evaluate_outcome(formula.outcome, complete, int(observed.sum()), scope)
+        outcome, y = encoder.outcome(formula.outcome, *on_complete_rows((formula.outcome,)))
         y = widened(y)
     else:
-        outcome, y = evaluate_outcome(formula.outcome, variables, count, scope)
+        outcome, y = encoder.outcome(formula.outcome, variables, count)
 
     def columns_of(terms: Terms) -> Design:
         return join(designs.get(term, {}) for term in terms)
 
     controls, endogenous = columns_of(formula.exogenous), columns_of(formula.endogenous)
-    exogenous_terms = tuple(dict.fromkeys((INTERCEPT, *formula.exogenous, *formula.instruments)))
-    instruments = (
-        join(evaluate_terms(exogenous_terms, variables, count, scope).values()) if formula.instruments else controls
-    )
-    terms = {name: column for name, column in instruments.items() if name != "Intercept"}
-    given = Conditioning(count, _conditioning_variables(formula, variables, table, scope), terms)
+    exogenous_terms = tuple(dict.fromkeys((*formula.exogenous, *formula.instruments)))
+    instruments = join(encoder.design(exogenous_terms, variables, count).values()) if formula.instruments else controls
+    columns = {name: column for name, column in instruments.items() if name != "Intercept"}
+    conditioning, control_variables = _conditioning_variables(formula, variables, table, encoder.scope)
+    given = Conditioning(count, conditioning, columns)
     if not rows.has_overlap(given):
         return None
     if observed.sum() <= len(controls) + len(endogenous):
@@ -134,7 +154,7 @@ def _read(
 
     short, one = compress_columns(controls | endogenous | instruments | {_OUTCOME: y}, 1.0 * observed)
     lost = redundant({name: short[name] for name in controls}, one)
-    if lost and rows.incomplete:
+    if lost and gaps:
         everywhere = redundant(*compress_columns(controls, np.ones(count)))
         for name in (name for name in lost if name not in everywhere):
             rows.drop_unanswered(singled_out(name, controls, observed), name)
@@ -152,12 +172,17 @@ def _read(
     ]
     model = LinearModel(
         formula=formula,
+        encoder=encoder,
         outcome=outcome,
         y=y,
         regressors=regressors,
         endogenous=tuple(endogenous),
-        instruments=controls | {name: instruments[name] for name in excluded},
-        incomplete=tuple(others[name] for name in gappy),
+        controls=controls,
+        excluded={name: instruments[name] for name in excluded},
+        control_variables=control_variables,
+        control_whitener=whitener(np.array([short[name] for name in controls]).reshape(-1, len(one)), one @ one),
+        has_constant=bool(redundant({name: short[name] for name in controls} | {_OUTCOME: one}, one)),
+        incomplete={name: others[name] for name in gappy},
         variables=variables,
         offset=whiten.T @ fit,
         jacobian=scale * whiten.T,
@@ -196,9 +221,10 @@ def _check_identified(
 
 def _conditioning_variables(
     formula: Formula, variables: Mapping[str, Column], table: Table, scope: Scope
-) -> dict[str, Column]:
+) -> tuple[dict[str, Column], frozenset[str]]:
     """The factors of the exogenous terms, without smooth transforms of variables that are there already.
 
+    The second result names those of the controls.
     A factor stays as it is written, since the user vouches for I(distance < 10) and not for distance.
     """
     controls = expressions(formula.exogenous)
@@ -206,7 +232,7 @@ def _conditioning_variables(
         (factor, factor.columns(table, scope)) for factor in expressions(formula.exogenous + formula.instruments)
     ]
     bare, written = {factor.column for factor, _ in factors}, {factor.code for factor in controls}
-    chosen: dict[str, Column] = {}
+    chosen, of_controls = dict[str, Column](), frozenset[str]()
     for factor, names in factors:
         categorical = [Expression(call.args[0]) for call in factor.calls("C") if call is factor.tree]
         inner = categorical[0] if categorical else factor
@@ -222,4 +248,5 @@ def _conditioning_variables(
             chosen[inner.label] = np.asarray(values, dtype=float)
         else:
             chosen |= {name: variables[name] for name in names}
-    return chosen
+        of_controls = frozenset(chosen) if factor.code in written else of_controls
+    return chosen, of_controls

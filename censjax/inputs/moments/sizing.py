@@ -21,10 +21,12 @@ class Sizing:
         observed: (n,) True on the complete rows.
         moments: q.
         parameters: p.
+        marks: (n,) a column that no recoding changes, which settles what the conditioning variables leave open.
         design_effect: how many rows of a neighbourhood are worth one, because they share clusters.
         residuals: (q, n) the moments at a pilot estimate, if there is one yet.
-        first_stage: (f, n) what the excluded instruments add to a linear fit of the endogenous regressors.
-        unexplained: (f, n) what a linear first stage leaves of the endogenous regressors.
+        first_stage: (f, n) what the excluded instruments add to a linear fit of the endogenous regressors,
+            as canonical variates with the strongest first.
+        unexplained: (f, n) what a linear first stage leaves of the same combinations.
         cautious: whether to use the widest neighbourhoods, after a fit with others has failed.
     """
 
@@ -32,6 +34,7 @@ class Sizing:
     observed: np.ndarray
     moments: int
     parameters: int
+    marks: np.ndarray
     design_effect: float = 1.0
     residuals: np.ndarray | None = None
     first_stage: np.ndarray | None = None
@@ -82,6 +85,6 @@ def design_effect(columns: Iterable[np.ndarray], clusters: Clusters | None) -> f
     rows, correlation = len(clusters.ids), 0.0
     for column in columns if rows > len(sizes) else ():
         within = column - (np.bincount(clusters.ids, column) / sizes)[clusters.ids]
-        if np.ptp(column):
+        if column.var() > 0:
             correlation = max(correlation, 1 - within @ within / (rows - len(sizes)) / column.var())
     return float(1 + (sizes @ sizes / rows - 1) * correlation)

@@ -11,12 +11,11 @@ import pandas as pd
 from censjax.core.arrays import Array
 from censjax.core.inference.sandwich import meat
 from censjax.errors import FormulaError, OptionError
-from censjax.inputs.formula.design import Memory, evaluate_terms, join, read_variables
-from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.design import join
 from censjax.inputs.formula.syntax import expressions
 from censjax.inputs.moments.function_model import FunctionModel, RowCallable, TracedFunction
 from censjax.inputs.moments.linear_model import LinearModel
-from censjax.inputs.table import Column, Table, is_missing, take
+from censjax.inputs.table import Column, Table, take
 from censjax.results.moments.state import SELState
 from censjax.results.result import Coefficients
 
@@ -29,16 +28,14 @@ class _Effect(NamedTuple):
     slopes: np.ndarray
 
 
-def average_partial_effects(state: SELState, prediction: RowCallable | None, scope: Scope) -> Coefficients:
+def average_partial_effects(state: SELState, prediction: RowCallable | None) -> Coefficients:
     model, data, coefficients = state.model, state.data, state.surface.coefficients
     if isinstance(model, LinearModel):
         if prediction is not None:
             raise OptionError("A formula implies its prediction, so average_partial_effects takes none.")
-        variables = (
-            read_variables(model.formula.regressors, Table(model.variables), scope) if model.formula.regressors else {}
-        )
-        usable = data.observed if any(is_missing(c).any() for c in variables.values()) else np.ones_like(data.observed)
-        effects = list(_of_formula(model, variables, usable, coefficients, scope))
+        variables = model.encoder.read(model.formula.regressors, Table(model.variables), None)
+        usable = data.observed if variables.keys() & set(data.incomplete) else np.ones_like(data.observed)
+        effects = list(_of_formula(model, variables, usable, coefficients))
     else:
         usable = data.observed
         effects = list(_of_function(model, prediction, usable, coefficients))
@@ -66,21 +63,15 @@ def average_partial_effects(state: SELState, prediction: RowCallable | None, sco
 
 
 def _of_formula(
-    model: LinearModel, variables: Mapping[str, Column], usable: np.ndarray, coefficients: np.ndarray, scope: Scope
+    model: LinearModel, variables: Mapping[str, Column], usable: np.ndarray, coefficients: np.ndarray
 ) -> Iterator[_Effect]:
     variables, count = {name: take(column, usable) for name, column in variables.items()}, int(usable.sum())
-    terms, memory = model.formula.regressors, Memory()
+    terms, scope = model.formula.regressors, model.encoder.scope
 
     def design(**changed: Column) -> np.ndarray:
-        columns = join(evaluate_terms(terms, variables | changed, count, scope, memory).values())
+        columns = join(model.encoder.design(terms, variables | changed, count).values())
         return np.array([columns[name] for name in model.regressors])
 
-    # A transform such as center() shifts a column by what it learns from the rows, which no effect depends on.
-    fitted = np.array([column[usable] for column in model.regressors.values()])
-    drift: Array = np.ptp(design() - fitted, axis=1)
-    size: Array = np.abs(fitted).max(axis=1)
-    if (drift > 1e-8 * size).any():
-        raise FormulaError("The formula no longer gives the columns that were fitted. Store its transforms as columns.")
     table = Table(variables)
     labelled = {name for f in expressions(terms) if f.calls("C") for name in f.columns(table, scope)}
     for name, column in variables.items():

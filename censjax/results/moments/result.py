@@ -1,4 +1,4 @@
-"""The result of a smoothed-empirical-likelihood fit."""
+"""The result of `sel`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ import pandas as pd
 
 from censjax.core.sel.neighbours import neighbourhood_sizes
 from censjax.errors import ConvergenceError, OptionError
-from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.moments.function_model import RowCallable
-from censjax.inputs.moments.linear_model import LinearModel
 from censjax.report import text
 from censjax.results.moments import diagnostics as diagnostics
 from censjax.results.moments.partial_effects import average_partial_effects
+from censjax.results.moments.ratios import Ratios
 from censjax.results.moments.state import SELState
 from censjax.results.result import Result, Test
+from censjax.results.surface import Pieces
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,14 +25,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SELResult(Result):
-    """A SEL fit. `llf` is the maximum of SEL, which is at most 0.
+    """A fit of moment restrictions. `llf` is the maximum of SEL: at most 0, and 0 unless the moments are conditional.
 
     Attributes:
+        moments: those that were used: "efficient", "linear" or "conditional".
+        moments_reason: why, in words.
         neighbourhoods: how they were formed, in words.
         anchors: how many stood in for the rows, or None if the sum was exact.
         missing_data: how missing values were modelled, in words, or None if none were.
     """
 
+    moments: str
+    moments_reason: str
     neighbourhoods: str
     anchors: int | None
     missing_data: str | None
@@ -43,17 +47,33 @@ class SELResult(Result):
         """π for each row of the fit."""
         return np.ones(self.nobs) if self._state.missing is None else np.array(self._state.missing.probability)
 
+    @property
+    def weak_instruments(self) -> bool:
+        """Whether Wald tests are unsafe, so that `tidy` gives tests and intervals that allow for weak instruments."""
+        return self._when_weak is not None
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row a coefficient, with its error, test and interval. The last two hold with weak instruments too."""
+        wald = super().tidy(alpha)
+        return wald if self._when_weak is None else wald.assign(**self._when_weak.columns(alpha))
+
+    def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
+        """The values that `lr_test` does not reject, as (low, high) pieces. It may be unbounded."""
+        if calibrate and (fit := self._state.closed_form):
+            return fit.ratios.confidence_set(self._place(term), fit.ratios.critical(alpha))
+        return super().conf_set(term, alpha, calibrate)
+
     def neighbourhood_sizes(self) -> np.ndarray:
         """Each neighbourhood's effective number of rows, 1 / Σ_j w_ij²."""
+        if self._state.closed_form:
+            return np.array([self._survey.weights.sum() ** 2 / (self._survey.weights**2).sum()])
         with jax.enable_x64(True):
-            near = self._state.problem.near
+            near = self._state.conditional()[0].near
             return np.asarray(neighbourhood_sizes(near))[np.asarray(near.anchors.weights) > 0]
 
     def first_stage(self) -> pd.Series:
         """The robust F statistic of the excluded instruments for each endogenous regressor of a formula."""
-        model = self._state.model
-        strengths = diagnostics.first_stage_strength(model, self._state.data) if isinstance(model, LinearModel) else {}
-        return pd.Series(strengths, dtype=float)
+        return pd.Series(self._state.checks.first_stage if self._state.checks else {}, dtype=float)
 
     def average_partial_effects(self, prediction: RowCallable | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """The mean effect of each variable on the outcome, laid out as `tidy` is.
@@ -66,7 +86,7 @@ class SELResult(Result):
                 the (first) moment is the outcome minus its prediction.
         """
         with jax.enable_x64(True):
-            return average_partial_effects(self._state, prediction, caller_scope()).tidy(alpha, self.df_inference)
+            return average_partial_effects(self._state, prediction).tidy(alpha, self.df_inference)
 
     def specification_test(self) -> Test:
         """Test that the moment's mean is zero at every value of the conditioning variables."""
@@ -88,15 +108,43 @@ class SELResult(Result):
 
         return plot.overlap(self, **options)
 
+    def table_facts(self) -> dict[str, str]:
+        """As for any fit, with the moments and, if the instruments are weak, the endogenous regressors' intervals."""
+        facts = super().table_facts() | {"Moments": self.moments}
+        if self._when_weak is None:
+            return facts
+        sets = (self._weak_set(self._when_weak, name, 0.05) for name in self.first_stage().index)
+        return facts | {"Weak-instrument set (0.95)": "; ".join(map(_in_words, sets))}
+
+    @property
+    def _when_weak(self) -> Ratios | None:
+        return self._state.checks.when_weak if self._state.checks else None
+
+    def _weak_set(self, ratios: Ratios, name: str, alpha: float) -> Pieces:
+        return ratios.confidence_set(self._place(name), ratios.critical(alpha))
+
+    def _row_influence(self) -> np.ndarray:
+        return self._state.influence
+
+    def _judge(self, ratio: float, slopes: np.ndarray, calibrate: bool) -> tuple[float, float]:
+        if not calibrate or not (fit := self._state.closed_form):
+            return super()._judge(ratio, slopes, calibrate)
+        return fit.ratios.judged(ratio, len(slopes))
+
     def _facts(self) -> Mapping[str, str]:
-        sizes, solved = self.neighbourhood_sizes(), self._surface.best.derivatives.memory.solved
-        outer = f"{self.anchors:,} anchors stand in for the rows" if self.anchors else "exact sum"
-        inner = "all converged" if solved.all() else f"{(~solved).sum():,} did not converge"
-        facts = {
-            "Neighbourhoods": f"{self.neighbourhoods}; {outer}",
-            "Their sizes": f"{sizes.min():,.0f} to {sizes.max():,.0f} effective rows, median {np.median(sizes):,.0f}",
-            "SEL": f"{self.llf:.4f}; inner problems: {len(sizes):,}, {inner}",
-        }
+        facts = {"Moments": f"{self.moments}, {self.moments_reason}"}
+        if self.moments == "conditional":
+            sizes, solved = self.neighbourhood_sizes(), self._surface.best.derivatives.memory.solved
+            outer = f"{self.anchors:,} anchors stand in for the rows" if self.anchors else "exact sum"
+            inner = "all converged" if solved.all() else f"{(~solved).sum():,} did not converge"
+            span = f"{sizes.min():,.0f} to {sizes.max():,.0f}"
+            facts |= {
+                "Neighbourhoods": f"{self.neighbourhoods}; {outer}",
+                "Their sizes": f"{span} effective rows, median {np.median(sizes):,.0f}",
+                "SEL": f"{self.llf:.4f}; inner problems: {len(sizes):,}, {inner}",
+            }
+        if self.weak_instruments:
+            facts["Tests"] = "p-values and intervals allow for weak instruments, which the standard errors cannot"
         if self.missing_data:
             chance = self.response_probability
             facts["Missing data"] = self.missing_data
@@ -109,12 +157,26 @@ class SELResult(Result):
     def _sections(self, alpha: float) -> list[str]:
         if not self.converged:
             return []
-        lines = {
-            name: f"{self._profile_in_words(name, alpha)}; first-stage F {strength:,.1f}{' (weak)' * (strength < 10)}"
-            for name, strength in self.first_stage().items()
-        }
-        title = f"Endogenous regressors: {100 * (1 - alpha):g}% profile intervals and instrument strength"
-        return [f"{title}\n{text.facts(lines)}" * bool(lines), self._specification()]
+        fit = self._state.closed_form
+        test = fit.overidentification_test() if fit else None
+        return [self._endogenous(alpha), text.describe([test] if test else []) if fit else self._specification()]
+
+    def _endogenous(self, alpha: float) -> str:
+        checks = self._state.checks
+        if not checks or not checks.first_stage:
+            return ""
+        table = self.tidy(alpha).iloc[:, :2].set_axis(["estimate", "std. err."], axis=1)
+        if checks.two_stage:
+            two_stage = checks.two_stage.ratios.coefficients
+            table = table.assign(**{"2SLS": two_stage.estimates, "its err.": two_stage.errors})
+        names = list(checks.first_stage)
+        table = table.loc[names].assign(**{"first-stage F": [f"{f:,.1f}" for f in checks.first_stage.values()]})
+        rows = " on the complete rows" * bool(self.missing_data)
+        level = f"{100 * (1 - alpha):g}% {'weak-instrument' if self.weak_instruments else 'profile'} set"
+        sets = {f"{level}, {name}": self._set_in_words(name, alpha) for name in names}
+        return (
+            f"{text.table(table, f'Endogenous regressors, beside two-stage least squares{rows}')}\n{text.facts(sets)}"
+        )
 
     def _specification(self) -> str:
         try:
@@ -128,9 +190,13 @@ class SELResult(Result):
         )
         return f"{text.describe([test])}\n{text.notes([warning] * (test.pvalue < 0.05))}".strip()
 
-    def _profile_in_words(self, name: str, alpha: float) -> str:
+    def _set_in_words(self, name: str, alpha: float) -> str:
         try:
-            pieces = self.conf_set(name, alpha)
+            weak = self._when_weak
+            return _in_words(self._weak_set(weak, name, alpha) if weak else self.conf_set(name, alpha))
         except ConvergenceError:
             return "not found, as a restricted fit did not converge"
-        return " and ".join(f"[{text.number(low)}, {text.number(high)}]" for low, high in pieces)
+
+
+def _in_words(pieces: Pieces) -> str:
+    return " and ".join(f"[{text.number(low)}, {text.number(high)}]" for low, high in pieces)

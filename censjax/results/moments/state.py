@@ -1,6 +1,7 @@
 """What a SEL fit keeps, so that its diagnostics can be computed when they are asked for."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +10,43 @@ from censjax.core.sel.problem import SELProblem
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import FunctionModel
 from censjax.inputs.moments.linear_model import LinearModel
+from censjax.results.moments.ratios import Ratios
+from censjax.results.result import Test
 from censjax.results.surface import HostObjective, Surface
+
+
+class ClosedForm(Protocol):
+    """A fit by linear or efficient moments."""
+
+    @property
+    def ratios(self) -> Ratios: ...
+
+    @property
+    def influence(self) -> np.ndarray: ...
+
+    def refit(self, factors: np.ndarray) -> np.ndarray: ...
+
+    def overidentification_test(self) -> Test | None: ...
+
+    def validation_covariance(self) -> np.ndarray: ...
+
+
+class LinearChecks(Protocol):
+    """What a formula's fit can compute on request. `estimators.moments.baseline` describes the members."""
+
+    @property
+    def fit(self) -> ClosedForm | None: ...
+
+    @property
+    def first_stage(self) -> dict[str, float]: ...
+
+    @property
+    def two_stage(self) -> ClosedForm | None: ...
+
+    @property
+    def when_weak(self) -> Ratios | None: ...
+
+    def conditional_problem(self) -> SELProblem: ...
 
 
 @dataclass(frozen=True)
@@ -17,18 +54,34 @@ class SELState:
     """A model with its data and solution.
 
     Attributes:
-        untransformed: g (q, n) at the estimate, if values are missing. It is meaningless on incomplete rows.
-        influence: (p, n) each row's weighted contribution to the coefficients' error.
+        checks: None for a moment function.
+        untransformed: g (q, n) at the estimate of a conditional fit with missing values, on the complete rows.
     """
 
     model: LinearModel | FunctionModel
     data: MomentData
     missing: Missing | None
-    untransformed: np.ndarray | None
     surface: Surface
-    influence: np.ndarray
+    checks: LinearChecks | None
+    _influence: np.ndarray | None = None
+    untransformed: np.ndarray | None = None
 
     @property
-    def problem(self) -> SELProblem:
-        assert isinstance(self.surface.objective, HostObjective)
-        return self.surface.objective.on_device
+    def closed_form(self) -> ClosedForm | None:
+        return self.checks.fit if self.checks else None
+
+    @property
+    def influence(self) -> np.ndarray:
+        """(p, n) each row's weighted contribution to the coefficients' error."""
+        influence = self.closed_form.influence if self.closed_form else self._influence
+        assert influence is not None
+        return influence
+
+    def conditional(self) -> tuple[SELProblem, np.ndarray, np.ndarray]:
+        """The full restriction, the estimate in its parameters, and the coefficients' Jacobian (p, p) in those."""
+        model, surface = self.model, self.surface
+        if isinstance(surface.objective, HostObjective):
+            return surface.objective.on_device, surface.best.params, surface.jacobian
+        assert isinstance(model, LinearModel) and self.checks
+        params = np.linalg.solve(model.jacobian, surface.coefficients - model.offset)
+        return self.checks.conditional_problem(), params, model.jacobian

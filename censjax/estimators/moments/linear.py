@@ -1,0 +1,153 @@
+"""Fits a formula from its own instruments alone, and chooses between the linear and the efficient moments."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from censjax.core.inference.distributions import joint_pvalue
+from censjax.errors import IdentificationError
+from censjax.estimators.moments.curves import Curves
+from censjax.estimators.moments.efficient import Weighting, efficient_weighting
+from censjax.estimators.moments.instrumental import Partialled, Slopes, System
+from censjax.estimators.moments.strength import Strength, limited_information
+from censjax.estimators.moments.systems import Systems
+from censjax.results.moments.ratios import Ratios
+from censjax.results.result import Coefficients, Test
+
+# With fewer rows or clusters, a fitted variance adds more noise than it takes away.
+_LEAST_ROWS = 200
+_ROWS_PER_COEFFICIENT = 20
+_LEAST_CLUSTERS = 50
+# A smaller gain in variance may be chance, and choosing it would understate the error.
+_LEAST_GAIN = 0.97
+_DISAGREEMENT = 0.005
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """The slopes from one set of moments.
+
+    Attributes:
+        strength: of the instruments, in this system.
+        reason: why those moments were used, in words.
+        weighting: what makes them efficient, or None if they are linear.
+        roots: as in `Ratios`, if spare instruments were combined as in LIML.
+    """
+
+    systems: Systems
+    system: System
+    slopes: Slopes
+    strength: Strength
+    reason: str
+    weighting: Weighting | None = None
+    roots: tuple[float, float] | None = None
+
+    @cached_property
+    def influence(self) -> np.ndarray:
+        """(p, n)."""
+        return self.system.whole(self.slopes)
+
+    @cached_property
+    def ratios(self) -> Ratios:
+        system, estimates = self.system, self.system.coefficients(self.slopes)
+        both = system.covariance(system.influence(self.slopes), system.denominator(self.slopes))
+        coefficients = Coefficients(tuple(self.systems.model.regressors), estimates, both[:-1, :-1])
+        ratios = Ratios(coefficients, both[-1, :-1], float(both[-1, -1]), system.survey.df)
+        spare = len(system.reduced_form.instruments) - len(self.slopes.estimates)
+        return ratios if self.roots is None else replace(ratios, spare=spare, roots=self.roots)
+
+    def refit(self, factors: np.ndarray) -> np.ndarray:
+        """The coefficients with the rows' weights multiplied by `factors` (n,). The instruments stay as they are."""
+        system = replace(self.system, weights=self.system.weights * factors, leveraged=False)
+        part = system.plain if self.weighting is None else _weighted(system, self.weighting)
+        return system.coefficients(system.slopes(part, self.slopes.form.instruments))
+
+    def overidentification_test(self) -> Test | None:
+        """A robust score test that the spare instruments agree with the estimate."""
+        system, form = self.system, self.system.reduced_form
+        count, df = len(form.instruments) - len(self.slopes.estimates), system.survey.df
+        if not 0 < count <= (df or count):
+            return None
+        slopes = self.slopes if self.roots else system.two_stage
+        spare = np.linalg.qr(form.lever @ slopes.form.instruments.T, mode="complete")[0][:, -count:].T
+        totals, spread = (
+            spare @ form.coefficients @ slopes.contrast,
+            system.covariance(system.scores(form, spare, slopes.contrast)),
+        )
+        statistic = float(totals @ np.linalg.lstsq(spread, totals)[0])
+        return Test("Score test", "the spare instruments", statistic, count, joint_pvalue(statistic, count, df))
+
+    def validation_covariance(self) -> np.ndarray:
+        """That of the same procedure on D g / π, with π taken as known."""
+        weighted = replace(self.systems.weighted, first_step=None)
+        return _chosen(self.systems, weighted, self.systems.curves()).ratios.coefficients.covariance
+
+
+def fit_linear(systems: Systems, efficient: bool, curves: Curves | None = None) -> LinearFit:
+    """With `efficient`, use the efficient moments where they are safe and gain something."""
+    model = systems.model
+    if len(model.excluded) < len(model.endogenous):
+        raise IdentificationError(
+            f"The {len(model.endogenous)} endogenous regressors are not identified by {len(model.excluded)} "
+            "instruments. Add one for each, such as the square of an instrument for the square of a regressor."
+        )
+    if efficient:
+        return _chosen(systems, systems.full, curves)
+    return linear_moments(systems, systems.full, Strength.of(systems.full), "as asked")
+
+
+def linear_moments(systems: Systems, system: System, strength: Strength, reason: str) -> LinearFit:
+    """Two-stage least squares, unless spare weak instruments would bias it."""
+    if len(system.reduced_form.instruments) > len(system.columns) - 1 and strength.is_weak:
+        slopes, roots = limited_information(system)
+        return LinearFit(systems, system, slopes, strength, f"{reason}, combined as in LIML", roots=roots)
+    return LinearFit(systems, system, system.two_stage, strength, reason)
+
+
+def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFit:
+    def linear(reason: str) -> LinearFit:
+        return linear_moments(systems, system, strength, f"as {reason}")
+
+    model, survey, strength = systems.model, system.survey, Strength.of(system)
+    weights = survey.weights * systems.data.observed
+    if not model.endogenous:
+        return linear("no regressor is endogenous, and other weights would change what least squares estimates")
+    if strength.is_weak:
+        return linear("the instruments are weak")
+    if weights.sum() ** 2 / (weights @ weights) < max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * len(model.regressors)):
+        return linear("the rows are few for the parameters")
+    if survey.df is not None and survey.df < _LEAST_CLUSTERS:
+        return linear("the clusters are few")
+    if not model.has_constant:
+        return linear("the model has no constant")
+    weighting = efficient_weighting(system, curves or systems.curves(), model.control_variables)
+    if weighting is None:
+        return linear("the residuals show no change in variance to gain from")
+
+    plain, part = system.two_stage, _weighted(system, weighting)
+    slopes = system.slopes(part, weighting.instruments)
+    # The noisiest rows blunt a comparison with 2SLS. An effect that follows the noise shows best in the quiet ones.
+    rivals = [plain]
+    if weighting.precision is not None:
+        rivals.append(system.slopes(part, slopes.form.instruments * weighting.precision))
+    count, everyone = len(slopes.estimates), [slopes, *rivals]
+    # These comparisons can take μ as known, which saves a pass for each.
+    known = replace(system, transformation=None)
+    spread = known.covariance(*(known.scores(s.form, s.inverse, s.contrast) for s in everyone))
+    spread = spread.reshape(len(everyone), count, len(everyone), count).swapaxes(1, 2)
+    gains = np.linalg.eigvals(np.linalg.solve(spread[1, 1], spread[0, 0])).real
+    if gains.mean() > _LEAST_GAIN or gains.max() > 1 / _LEAST_GAIN:
+        return linear("the efficient ones would be no more precise")
+    for place, rival in enumerate(rivals, 1):
+        gap, noise = slopes.estimates - rival.estimates, spread[0, 0] - spread[0, place] - spread[place, 0]
+        pvalue = joint_pvalue(float(gap @ np.linalg.solve(noise + spread[place, place], gap)), count, survey.df)
+        if pvalue < _DISAGREEMENT:
+            cause = "the efficient estimate disagrees with them" if place == 1 else "the effect varies with the noise"
+            return linear(f"{cause} (Hausman test, p = {pvalue:.2g})")
+    reason = "as the instruments are strong and the estimate agrees with that of the linear moments"
+    return LinearFit(systems, system, slopes, strength, reason, weighting)
+
+
+def _weighted(system: System, weighting: Weighting) -> Partialled:
+    return system.partialled(weighting.controls, system.weights * weighting.factors)

@@ -1,0 +1,95 @@
+"""A formula's columns as linear systems: with the incomplete rows transformed, weighted or left out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from censjax.core.sel.missing import SeriesSmoother
+from censjax.estimators.moments.curves import Curves
+from censjax.estimators.moments.instrumental import System, Transformation
+from censjax.estimators.moments.nuisance import Nuisance
+from censjax.estimators.moments.regression import enlargement, leverages, regressed
+from censjax.inputs.moments.basis import mixed
+from censjax.inputs.moments.data import MomentData
+from censjax.inputs.moments.linear_model import LinearModel
+
+_NO_LEVERAGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Systems:
+    """Each system is built when it is first asked for."""
+
+    model: LinearModel
+    data: MomentData
+    nuisance: Nuisance | None
+
+    @cached_property
+    def complete(self) -> System:
+        """The complete cases."""
+        model, count = self.model, len(self.data.observed)
+        names, size = list(model.regressors), len(model.controls)
+        if self.nuisance and (shared := self.data.basis).names[:size] == list(model.controls):
+            controls, whitener = shared.values[:size], shared.whitener[:size, :size]
+        else:
+            whitener = model.control_whitener
+            controls = mixed(whitener, list(model.controls.values()), count)
+        restore = np.zeros((len(names), len(names)))
+        restore[[names.index(name) for name in model.controls], :size] = whitener.T
+        restore[[names.index(name) for name in model.endogenous], size:] = np.eye(len(model.endogenous))
+        return System(
+            controls=controls,
+            columns=np.array([model.y, *(model.regressors[name] for name in model.endogenous)]),
+            excluded=np.array(list(model.excluded.values())).reshape(-1, count),
+            weights=self.data.survey.weights * self.data.observed,
+            survey=self.data.survey,
+            restore=restore,
+            leveraged=not self.data.survey.clusters and not self._is_level(controls),
+        )
+
+    def _is_level(self, controls: np.ndarray) -> bool:
+        """Whether the rows are so many that none has a leverage worth a pass over them."""
+        weights = self.data.survey.weights
+        if len(weights) * _NO_LEVERAGE < len(controls) + 2:
+            return False
+        sizes = np.einsum("kn,kn->n", controls, controls)
+        for column in self.model.excluded.values():
+            centred = column - column.mean()
+            sizes += centred**2 * (len(centred) / (centred @ centred or 1.0))
+        return bool((sizes * weights).max() < _NO_LEVERAGE * np.count_nonzero(self.data.observed))
+
+    @cached_property
+    def weighted(self) -> System:
+        """The complete cases, weighted by 1 / π."""
+        assert self.nuisance is not None
+        weights = self.complete.weights / np.where(self.data.observed, self.nuisance.missing.probability, 1.0)
+        first_step = partial(self.nuisance.allow_for_weights, weights=self.data.survey.weights)
+        return replace(self.complete, weights=weights, first_step=first_step)
+
+    @cached_property
+    def full(self) -> System:
+        """All the rows, treated as the `missing` option says."""
+        if self.nuisance is None:
+            return self.complete
+        (observed, probability, regression), complete = self.nuisance.missing, self.complete
+        if regression is None:
+            return self.weighted
+        gappy = np.array([name in self.model.incomplete for name in (self.model.outcome, *self.model.endogenous)])
+        values, inverse = complete.columns[gappy], observed / np.where(observed, probability, 1.0)
+        series, leverage = regression if isinstance(regression, SeriesSmoother) else None, None
+        if series:
+            residuals, leverage = regressed(series, values)[1], leverages(series) if complete.leveraged else None
+        else:
+            # A kernel would blur the columns' linear parts, which the residual does not have.
+            residuals = regressed(SeriesSmoother.of(self.data.basis.values, complete.weights), values)[1]
+            residuals -= regression(residuals)
+        columns = complete.columns.copy()
+        columns[gappy] += residuals * (inverse - 1)
+        transformation = Transformation(
+            gappy, residuals * observed, inverse, series, enlargement(leverage, len(inverse))
+        )
+        return replace(complete, columns=columns, weights=self.data.survey.weights, transformation=transformation)
+
+    def curves(self) -> Curves:
+        return Curves.of(self.data, self.model.residuals(np.zeros(len(self.model.regressors)))[None])
