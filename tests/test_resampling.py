@@ -11,6 +11,7 @@ FITS = {
     "auto": (lambda: censored_frame(lower=0), lambda f, **o: cj.mle(CENSORED, f, **o)),
     "ols": (lambda: censored_frame(lower=0), lambda f, **o: cj.ols(CENSORED, f, method="proxy", **o)),
     "sel": (lambda: iv_frame(1500), lambda f, **o: cj.sel("y ~ [z ~ x]", f, bandwidth=0.3, anchors=30, **o)),
+    "efficient": (lambda: iv_frame(1500, controls=1), lambda f, **o: cj.sel("y ~ [z ~ x] + w0", f, **o)),
 }
 
 

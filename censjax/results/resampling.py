@@ -1,21 +1,27 @@
 """Row influence and bootstrap draws for a fitted result."""
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, add_at
-from censjax.core.inference.resampling import bootstrap
+from censjax.core.inference.resampling import bootstrap, bootstrap_weights
 from censjax.core.inference.sandwich import Clusters, meat
 from censjax.core.solve.newton import Solution, maximise
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey
 from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.likelihood import Likelihood
+
+Refit: TypeAlias = Callable[[np.ndarray], np.ndarray]
+"""Maps factors on the rows' weights (n,) to the estimates (k,)."""
+
+_weights = jax.jit(bootstrap_weights, static_argnums=1)
 
 
 def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
@@ -29,18 +35,21 @@ def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
 
 
 def bootstrap_draws(
-    surface: Surface | None, errors: np.ndarray, influence: np.ndarray, survey: Survey, reps: int, seed: int
+    source: Surface | Refit | None, errors: np.ndarray, influence: np.ndarray, survey: Survey, reps: int, seed: int
 ) -> np.ndarray:
-    """(reps, k) changes in the estimates. Without a surface to refit, they follow the rows' influence."""
+    """(reps, k) changes in the estimates. Without a source of refits, they follow the rows' influence."""
     if not isinstance(reps, Integral) or reps < 1:
         raise OptionError(f"reps must be a positive whole number, not {reps!r}.")
     rows = len(survey.weights)
     with jax.enable_x64(True):
         key = jax.random.key(seed)
-        if surface is None:
+        if source is None:
             moves = np.asarray(_linearised(influence, key, survey.clusters, reps=reps))
+        elif callable(source):
+            draws = (_weights(jax.random.fold_in(key, rep), rows, survey.clusters) for rep in range(reps))
+            moves = np.array([source(np.asarray(factors)) for factors in draws]) - source(np.ones(rows))
         else:
-            objective = surface.objective
+            surface, objective = source, source.objective
             assert isinstance(objective, HostObjective | Likelihood)
             traced = objective.on_device if isinstance(objective, HostObjective) else objective.stacked
             refits = _refitted(traced, surface.best, key, survey.clusters, rows=rows, reps=reps, radius=surface.radius)

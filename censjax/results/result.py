@@ -18,7 +18,7 @@ from censjax.report import text
 from censjax.report.notebook import result_html
 from censjax.report.protocols import Tabulated
 from censjax.results.hypotheses import Hypothesis, read_hypothesis
-from censjax.results.resampling import bootstrap_draws, likelihood_influence
+from censjax.results.resampling import Refit, bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
 
 if TYPE_CHECKING:
@@ -207,8 +207,8 @@ class Result(Tabulated):
 
         A refit that does not converge is a row of NaN.
         """
-        surface = None if self._linearised else self._surface
-        moves = bootstrap_draws(surface, self._coefficients.errors, self._row_influence(), self._survey, reps, seed)
+        source, influence = self._for_bootstrap()
+        moves = bootstrap_draws(source, self._coefficients.errors, influence, self._survey, reps, seed)
         return pd.DataFrame(self._coefficients.estimates + moves, columns=list(self._coefficients.names))
 
     def plot_profile(self, term: str, **options: Any) -> "Axes":
@@ -304,6 +304,10 @@ class Result(Tabulated):
         except ConvergenceError:
             return np.nan
         return self._judge(ratio, slopes, calibrate)[0] if np.isfinite(ratio) else np.nan
+
+    def _for_bootstrap(self) -> tuple[Surface | Refit | None, np.ndarray]:
+        """What refits under new weights, if anything can, and the rows' influence (k, n) on such a refit."""
+        return None if self._linearised else self._surface, self._row_influence()
 
     def _row_influence(self) -> np.ndarray:
         if self._influence is not None:

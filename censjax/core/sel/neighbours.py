@@ -12,7 +12,6 @@ import numpy as np
 from censjax.core.arrays import Array, in_any_lane, namespace, on_accelerator, require_x64
 from censjax.core.sel.kernels import REACH, kernel_between
 from censjax.errors import DataError, check_choice
-from censjax.runtime.devices import scan_in_shards
 
 Term = Callable[[Array, Any, Any], tuple[Any, Any]]
 """Maps a tile's weights (A, R), anchor arrays (..., A) and row arrays (..., R) to sums (..., A) and (..., R)."""
@@ -54,7 +53,7 @@ class Neighbourhoods:
         runs: (2, M / A) the row at which each block of anchors starts, and its number of tiles from there.
         reversible: whether sweeps use loops of a fixed length, which reverse-mode autodiff needs.
         sample_size: n, or None if the shapes are padded to serve many sizes.
-        devices: "local" or "all" to share the blocks of anchors among those devices, each of which has every row.
+        scan: if given, it shares out the blocks of anchors. It takes a scan over some blocks, and their number.
     """
 
     rows: _Rows
@@ -67,7 +66,7 @@ class Neighbourhoods:
     tile: tuple[int, int] = field(metadata={"static": True})
     reversible: bool = field(metadata={"static": True})
     sample_size: int | None = field(metadata={"static": True})
-    devices: str | None = field(default=None, metadata={"static": True})
+    scan: Callable[..., tuple[Any, Any]] | None = field(default=None, metadata={"static": True})
 
     def arrange(self, values: Array) -> Array:
         """Put an array (..., n) in the sorted order of the rows."""
@@ -100,7 +99,7 @@ class Neighbourhoods:
         blocks, tiles = self.runs.shape[1], len(self.order) // width
         starts, counts = self.runs
         # One block of anchors needs every tile, and a loop of a fixed length stays cheap under vmap.
-        skips = blocks > 1 or self.devices is not None
+        skips = blocks > 1 or self.scan is not None
         if active is not None:
             counts = counts * active.reshape(blocks, height).any(axis=1)
 
@@ -145,9 +144,7 @@ class Neighbourhoods:
         def on_blocks(chosen: Array) -> tuple[Any, Any]:
             return jax.lax.scan(body, empty_rows, chosen)
 
-        totals, by_block = (
-            on_blocks(jnp.arange(blocks)) if self.devices is None else scan_in_shards(on_blocks, blocks, self.devices)
-        )
+        totals, by_block = on_blocks(jnp.arange(blocks)) if self.scan is None else self.scan(on_blocks, blocks)
         anchor_sums = jax.tree.map(lambda s: jnp.moveaxis(s, 0, -2).reshape(*s.shape[1:-1], blocks * height), by_block)
         return anchor_sums, totals
 

@@ -9,17 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, like, loop, namespace, on_accelerator, to_numpy
+from censjax.core.arrays import Array, like, loop, namespace
 from censjax.core.sel.derivatives import Memory, first_multipliers, pilot_derivatives, sel_derivatives, sel_scores
 from censjax.core.sel.missing import Missing
 from censjax.core.sel.multipliers import moment_scale
 from censjax.core.sel.neighbours import Neighbourhoods, local_means, with_mass
 from censjax.core.solve.newton import Derivatives, Solution, Status, maximise, maximise_sum
 from censjax.core.solve.solvers import Solver, approach
-from censjax.runtime.devices import cores, in_threads
 
 T = TypeVar("T")
-_PAIRS_PER_THREAD = 300_000
 
 
 class LinearMoments(NamedTuple):
@@ -113,11 +111,6 @@ def _scale(moments: Moments, near: Neighbourhoods, params: Array) -> Array:
     return moment_scale(near, moments(params))
 
 
-@partial(jax.jit, static_argnums=0)
-def _share(function: Callable[..., T], near: Neighbourhoods, number: Array, count: Array, *arguments: Any) -> T:
-    return function(near.share(number, count), *arguments)
-
-
 class SELProblem(NamedTuple):
     """An objective for either driver: its results are NumPy arrays if the parameters are."""
 
@@ -125,35 +118,26 @@ class SELProblem(NamedTuple):
     near: Neighbourhoods
 
     def __call__(self, params: Array, memory: Memory) -> Derivatives:
-        found, pull = self._over_anchors(sel_derivatives, params, *linearise(self.moments, params), params, memory)
+        found, pull = self.over_anchors(
+            sel_derivatives, params, *linearise(self.moments, params), params, memory, effort=1.0
+        )
         # These two are no sums over the anchors.
         found = found._replace(memory=found.memory._replace(params=params, scale=memory.scale))
         if not isinstance(self.moments, LinearMoments):
             found = found._replace(hessian=found.hessian + _curvature(self.moments, params, pull))
-        # The warm start stays on the device.
+        # The warm start stays where it is.
         return like(params, found._replace(memory=None))._replace(memory=found.memory)
 
-    def _over_anchors(self, function: Callable[..., T], params: Array, *arguments: Any) -> T:
-        """Run a function of the neighbourhoods whose results add up over the anchors, with a share for each core."""
-        # The other sweeps cost about a fifth as much for each pair.
-        count = self._threads(params, _PAIRS_PER_THREAD * (1 if function is sel_derivatives else 5))
-        if count == 1:
-            return function(self.near, *arguments)
-        tasks = [(function, self.near, number, count, *arguments) for number in range(count)]
-        shares = in_threads(lambda *task: to_numpy(_share(*task)), tasks)
-        # An anchor outside a share has zeros there, and counts as solved.
-        return jax.tree.map(lambda *parts: np.all(parts, axis=0) if parts[0].dtype == bool else sum(parts), *shares)
+    def over_anchors(self, function: Callable[..., T], params: Array, *arguments: Any, effort: float = 0.2) -> T:
+        """Run a function of the neighbourhoods whose results add up over the anchors, so that they may be shared out.
 
-    def _threads(self, params: Array, least_pairs: int) -> int:
-        if namespace(params) is jnp or on_accelerator() or self.near.devices:
-            return 1
-        tiles = np.asarray(self.near.runs)[1]
-        pairs = tiles.sum() * np.prod(self.near.tile)
-        return max(1, min(int(pairs) // least_pairs, cores(), int(np.count_nonzero(tiles)), 8))
+        Its `effort` is its cost for each pair of an anchor and a row, beside that of the derivatives.
+        """
+        return function(self.near, *arguments)
 
     def scores(self, params: Array, extra: Array = 0.0) -> Array:
         """(p, N) in sorted order."""
-        return like(params, self._over_anchors(sel_scores, params, *linearise(self.moments, params), extra))
+        return like(params, self.over_anchors(sel_scores, params, *linearise(self.moments, params), extra))
 
     def reweighted(self, factors: Array) -> "SELProblem":
         """Multiply the rows' weights by `factors` (n,). π and μ stay, since ρ does not feel small changes in them."""
@@ -187,7 +171,7 @@ class SELProblem(NamedTuple):
         return loop(xp, lambda state: state[2] & (state[3] < 20), search, state)[0]
 
     def _pilot_derivatives(self, params: Array, scale: Array) -> Derivatives:
-        return like(params, self._over_anchors(pilot_derivatives, params, *linearise(self.moments, params), scale))
+        return like(params, self.over_anchors(pilot_derivatives, params, *linearise(self.moments, params), scale))
 
     def centred_at(self, params: Array) -> "SELProblem":
         """Change a moment function's parameters so that `params` is zero and the Jacobian there is orthonormal."""
@@ -207,7 +191,7 @@ class SELProblem(NamedTuple):
     def solve(self, start: Array, solver: Solver = "newton") -> Solution:
         """Maximise from a start near the optimum, in parameters that have a common scale."""
         xp = namespace(start)
-        guess = self._over_anchors(first_multipliers, start, linearise(self.moments, start)[0])
+        guess = self.over_anchors(first_multipliers, start, linearise(self.moments, start)[0])
         (moments, anchors), scale = guess.shape, _scale(self.moments, self.near, start)
         memory = Memory(start, guess, xp.zeros((moments, len(start), anchors)), scale, xp.zeros(anchors, dtype=bool))
         rows = xp.asarray(self.near.anchors.weights).sum()

@@ -23,6 +23,7 @@ from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import FunctionModel
 from censjax.inputs.moments.linear_model import LinearModel
 from censjax.inputs.moments.sizing import Sizing, design_effect
+from censjax.runtime.anchors import OverDevices, ThreadedProblem
 from censjax.runtime.devices import check_devices
 
 _FEW_PARAMETERS = 16
@@ -53,7 +54,8 @@ class Engine:
         check_devices(self.devices)
 
     def place(self, problem: SELProblem) -> SELProblem:
-        return jax.device_put(problem._replace(near=replace(problem.near, devices=self.devices)))
+        near = replace(problem.near, scan=OverDevices(self.devices) if self.devices else None)
+        return jax.device_put(ThreadedProblem(problem.moments, near))
 
     def solve(self, problem: SELProblem, start: np.ndarray) -> Solution:
         solve = _solve_on_device if on_accelerator() else SELProblem.solve

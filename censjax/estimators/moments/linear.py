@@ -59,9 +59,17 @@ class LinearFit:
 
     def refit(self, factors: np.ndarray) -> np.ndarray:
         """The coefficients with the rows' weights multiplied by `factors` (n,). The instruments stay as they are."""
-        system = replace(self.system, weights=self.system.weights * factors, leveraged=False)
+        return System.coefficients(*self._reweighted(factors))
+
+    def plain_influence(self) -> np.ndarray:
+        """(p, n) the derivatives of `refit`, which take no account of leverage."""
+        return System.whole(*self._reweighted(np.ones(len(self.system.weights))))
+
+    def _reweighted(self, factors: np.ndarray) -> tuple[System, Slopes]:
+        weights = self.system.weights * factors
+        system = replace(self.system, weights=weights, leveraged=False, transformation=None)
         part = system.plain if self.weighting is None else _weighted(system, self.weighting)
-        return system.coefficients(system.slopes(part, self.slopes.form.instruments))
+        return system, system.slopes(part, self.slopes.form.instruments)
 
     def overidentification_test(self) -> Test | None:
         """A robust score test that the spare instruments agree with the estimate."""

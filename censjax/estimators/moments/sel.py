@@ -155,7 +155,7 @@ def _conditional(
     scores = _scores(solved, data, untransformed)
 
     # Later tests run on one device, so that they need no other host.
-    problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, devices=None)))
+    problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, scan=None)))
     surface = Surface.around(HostObjective(problem), solution, solved.offset, solved.jacobian)
     influence = solved.jacobian @ surface.bread @ scores
     robust = data.survey.cov_type != "hessian"

@@ -16,8 +16,9 @@ from censjax.results.moments import diagnostics as diagnostics
 from censjax.results.moments.partial_effects import average_partial_effects
 from censjax.results.moments.ratios import Ratios
 from censjax.results.moments.state import SELState
+from censjax.results.resampling import Refit
 from censjax.results.result import Result, Test
-from censjax.results.surface import Pieces
+from censjax.results.surface import Pieces, Surface
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,6 +123,11 @@ class SELResult(Result):
 
     def _weak_set(self, ratios: Ratios, name: str, alpha: float) -> Pieces:
         return ratios.confidence_set(self._place(name), ratios.critical(alpha))
+
+    def _for_bootstrap(self) -> tuple[Surface | Refit | None, np.ndarray]:
+        if (fit := self._state.closed_form) and not self._linearised:
+            return fit.refit, fit.plain_influence()
+        return super()._for_bootstrap()
 
     def _row_influence(self) -> np.ndarray:
         return self._state.influence
