@@ -181,7 +181,7 @@ def test_unit_dummies_on_two_periods_are_first_differences():
     assert (fit.params["x"], fit.bse["x"]) == pytest.approx((differences.params["x"], differences.bse["x"]))
     for seed in range(5):
         gappy = cj.sel("y ~ C(unit) + late + w + [x ~ z]", panel(seed, missing=True))
-        assert abs(gappy.params["x"] - 1) < 3.5 * gappy.bse["x"] < 1
+        assert abs(gappy.params["x"] - 1) < 3.5 * gappy.bse["x"] < 2
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ _SAMPLE = {
     "missing_codes": Option("CODES", "values that mean missing: -9,99 or by column 'age=98,99;pay=-1'", _missing_codes),
 }
 _SINGLE_FIT = {
-    "cov_type": Option("TYPE", "standard errors: robust (default) or hessian"),
+    "cov_type": Option("TYPE", "standard errors: robust (default), HC0, HC1 or hessian"),
     "allow_unconverged": Option(None, "report a fit that did not converge, instead of failing"),
 }
 _DEVICES = {"devices": Option("WHICH", "local, to share the work among this machine's devices")}

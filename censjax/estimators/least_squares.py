@@ -1,5 +1,6 @@
 """Weighted least squares and 2SLS on named columns, with each row's influence on the estimates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,9 @@ from censjax.core.solve.newton import Derivatives, Solution, Status
 from censjax.inputs.formula.design import Design
 from censjax.inputs.rank import compress
 from censjax.inputs.survey import Survey
+from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.surface import Surface
+from censjax.runtime.passes import blocks
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class LinearFit:
         whitener: (k, k) T, with T'T the inverse of the weighted cross-products.
         lever: (k, n) the derivative of the estimates in each row's outcome.
         weights: (n,) with mean 1 over the rows that take part.
+        leverage: (n,).
     """
 
     names: tuple[str, ...]
@@ -29,6 +33,7 @@ class LinearFit:
     whitener: np.ndarray
     lever: np.ndarray
     weights: np.ndarray
+    leverage: np.ndarray
 
     @property
     def rows(self) -> int:
@@ -45,6 +50,25 @@ class LinearFit:
     @property
     def influence(self) -> np.ndarray:
         return self.lever * self.residuals
+
+    def covariance(self, survey: Survey, influence: np.ndarray | None = None) -> np.ndarray:
+        """Of the kind that was asked for. `influence` (k, n) replaces the fit's own, if there was a first step."""
+        if not survey.is_sandwich:
+            return self.surface.hessian_covariance
+        if not survey.allows_for_leverage:
+            plain = sandwich(self.influence if influence is None else influence, survey)
+            return plain * survey.inflation(self.rows, len(self.names))
+        if not survey.clusters:
+            enlarged = self.lever * (self.residuals * enlargement(self.leverage))
+            return sandwich(enlarged if influence is None else influence + enlarged - self.influence, survey)
+        back, whole = np.linalg.inv(self.whitener.T), self.influence if influence is None else influence
+        roots = np.sqrt(np.where(self.weights > 0, self.weights, np.inf))
+
+        def parts() -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
+            for rows in blocks(len(roots)):
+                yield back @ whole[:, rows], back @ self.lever[:, rows] / roots[rows], rows
+
+        return self.whitener.T @ clustered_meat(parts, survey.clusters) @ self.whitener
 
     def coefficient(self, name: str) -> float:
         return float(self.estimates[self.names.index(name)])
@@ -87,7 +111,9 @@ def least_squares(y: np.ndarray, design: Design, weights: np.ndarray, instrument
     estimates = lever @ y
     # One step of refinement restores the digits that a large common offset costs.
     estimates += lever @ (y - estimates @ columns)
-    return LinearFit(tuple(design), estimates, y - estimates @ columns, matrix, lever, weights)
+    return LinearFit(
+        tuple(design), estimates, y - estimates @ columns, matrix, lever, weights, np.einsum("kn,kn->n", white, white)
+    )
 
 
 def sandwich(influence: np.ndarray, survey: Survey) -> np.ndarray:

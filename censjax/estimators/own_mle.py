@@ -66,9 +66,8 @@ def likelihood(
 
     surface = Surface.around(HostObjective(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
     influence = surface.jacobian @ surface.bread @ scores
-    covariance = (
-        meat([(influence, slice(None))], survey.clusters) if cov_type == "robust" else surface.hessian_covariance
-    )
+    sandwich = meat([(influence, slice(None))], survey.clusters) * survey.inflation(rows)
+    covariance = sandwich if survey.is_sandwich else surface.hessian_covariance
     if solution.converged:
         function.require_no_jumps(mask.select_all(raw), surface.coefficients, np.sqrt(np.diag(covariance)), True)
     return Result(

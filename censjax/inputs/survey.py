@@ -1,6 +1,6 @@
 """Sampling weights, clusters and strata."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,30 @@ class Survey:
     notes: tuple[str, ...] = ()
     kind: str = ""
 
+    @property
+    def is_sandwich(self) -> bool:
+        return self.cov_type != "hessian"
+
+    @property
+    def allows_for_leverage(self) -> bool:
+        """Whether a regression's errors do. A design with strata follows survey practice, which does not."""
+        return self.cov_type == "robust" and "stratified" not in self.kind
+
+    def inflation(self, rows: int, coefficients: int = 1) -> float:
+        """What Stata multiplies a regression's sandwich by, under "HC1". For a likelihood it counts one coefficient."""
+        if self.cov_type != "HC1" or "stratified" in self.kind:
+            return 1.0
+        return (rows - bool(self.clusters)) / max(rows - coefficients, 1)
+
+    def of_regression(self, rows: int, coefficients: int) -> "Survey":
+        """The same design, with the quantiles and the words that suit a regression on so many rows."""
+        if self.clusters:
+            return replace(self, description=f"{self.description}; CR2") if self.allows_for_leverage else self
+        if self.cov_type not in ("robust", "HC1"):
+            return self
+        df, name = max(rows - coefficients, 1), "HC2" if self.allows_for_leverage else "HC1"
+        return replace(self, df=df, description=f"robust ({name}); t with {df:,} df")
+
 
 @dataclass(frozen=True)
 class SurveyOptions:
@@ -48,7 +72,7 @@ class SurveyOptions:
     cov_type: str = "robust"
 
     def __post_init__(self) -> None:
-        check_choice("cov_type", self.cov_type, ("robust", "hessian"))
+        check_choice("cov_type", self.cov_type, ("robust", "HC0", "HC1", "hessian"))
         if self.cov_type == "hessian" and any(o is not None for o in (self.weights, self.cluster, self.strata)):
             raise OptionError('cov_type="hessian" is not valid with weights, clusters or strata. Use "robust".')
 
@@ -76,7 +100,7 @@ class SurveyOptions:
         weights = weights if self.weights is None else weights / weights.mean()
         notes = stray_codes(table, mask)
         if self.cluster is None and self.strata is None:
-            description = "robust (sandwich)" if self.cov_type == "robust" else "inverse Hessian"
+            description = "robust (sandwich)" if self.cov_type != "hessian" else "inverse Hessian"
             return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description, notes)
 
         units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))

@@ -54,7 +54,7 @@ def bootstrap_draws(
             traced = objective.on_device if isinstance(objective, HostObjective) else objective.stacked
             refits = _refitted(traced, surface.best, key, survey.clusters, rows=rows, reps=reps, radius=surface.radius)
             moves = (np.asarray(refits) - surface.best.params) @ surface.jacobian.T
-    if survey.cov_type == "robust":
+    if survey.is_sandwich:
         # Where the reported errors allow for leverage, so must the draws.
         moves = moves * errors / np.sqrt(np.diagonal(meat([(influence, slice(None))], survey.clusters)))
     return moves

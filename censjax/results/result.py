@@ -120,7 +120,7 @@ class Result(Tabulated):
 
     @property
     def df_inference(self) -> int | None:
-        """Clusters minus strata, the degrees of freedom of t quantiles. None means normal quantiles."""
+        """The degrees of freedom of t quantiles: clusters less strata, or rows less coefficients. None means normal."""
         return self._survey.df
 
     def cov_params(self) -> pd.DataFrame:
@@ -268,7 +268,7 @@ class Result(Tabulated):
 
     def _kind_of_errors(self) -> str:
         """A few words with none of the user's own, which other packages would not escape."""
-        kind = self._survey.kind or ("robust" if self.cov_type == "robust" else "Hessian")
+        kind = self._survey.kind or (self.cov_type if self._survey.is_sandwich else "Hessian")
         return f"{kind}, weighted" if self._survey.weight_name else kind
 
     def _facts(self) -> Mapping[str, str]:

@@ -44,8 +44,10 @@ def compare_censored(
     missing_codes: MissingCodes = None,
 ) -> CensoredComparison:
     check_choice("assume", assume, ("normal", "independent"))
-    if cov_type != "robust":
-        raise OptionError('compare needs cov_type="robust", as most of its estimators fit a misspecified model.')
+    if cov_type == "hessian":
+        raise OptionError(
+            'compare needs a sandwich, not cov_type="hessian", as most of its estimators fit a misspecified model.'
+        )
     options = ModelOptions(formula, family, missing, proxy, censoring, missing_codes=missing_codes)
     table, survey = Table(data, missing_codes), SurveyOptions(weights, cluster, strata)
     sample, selection = prepare(Specification(options, caller_scope()), table, survey, "auto")

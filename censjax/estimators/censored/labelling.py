@@ -49,7 +49,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             boundary=bool(fit.at_boundary),
             integration=_integration(fit),
             _coefficients=fit.coefficients,
-            _survey=data.survey,
+            _survey=fit.survey,
             _surface=Surface(fit.likelihood, fit.solution, *fit.outcome_map, fit.inverse, radius=1.0),
             _equations=equations,
             _integration_error=fit.integration_error,

@@ -66,7 +66,8 @@ def mle(
         weights: the column of sampling weights.
         cluster: the column of cluster ids, which are nested in strata.
         strata: the column of stratum ids.
-        cov_type: "robust" for the sandwich, or "hessian".
+        cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
+            is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
         missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
         allow_unconverged: return a fit that did not converge, instead of raising.
     """

@@ -99,7 +99,7 @@ class Treatments:
             _coefficients=self._coefficients(fit, influence),
             _influence=influence,
             _linearised=True,
-            _survey=data.survey,
+            _survey=data.survey.of_regression(fit.rows, len(fit.names)),
             _surface=fit.surface,
         )
 
@@ -180,9 +180,7 @@ class Treatments:
         return fit.influence + (fit.response_to(self.regressor) * (self.x.side != 0)) @ proxy.slopes.T @ proxy.influence
 
     def _coefficients(self, fit: LinearFit, influence: np.ndarray | None = None) -> Coefficients:
-        survey, influence = self.data.survey, fit.influence if influence is None else influence
-        covariance = sandwich(influence, survey) if survey.cov_type == "robust" else fit.surface.hessian_covariance
-        return Coefficients(fit.names, fit.estimates, covariance)
+        return Coefficients(fit.names, fit.estimates, fit.covariance(self.data.survey, influence))
 
 
 def complete_case_rows(sample: Sample) -> RowAccount:

@@ -16,7 +16,7 @@ _FOR_MISSING_ROWS = ("response", "auxiliary", "nuisance")
 
 def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
     """Complete-case 2SLS, validation-sample SEL, inverse-probability weighting and efficient SEL."""
-    if "missing" in options or options.get("cov_type", "robust") != "robust":
+    if "missing" in options or options.get("cov_type") == "hessian":
         raise OptionError(
             "compare tries every treatment of missing values, with robust errors. Leave those options out."
         )

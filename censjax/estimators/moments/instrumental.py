@@ -14,7 +14,7 @@ import numpy as np
 from censjax.core.inference.sandwich import meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.errors import IdentificationError
-from censjax.estimators.moments.regression import enlargement, leverages, regressed
+from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
 from censjax.inputs.moments.basis import product, whitened
 from censjax.inputs.survey import Survey
 from censjax.runtime.passes import ByBlock, blocks, filled, summed
@@ -42,7 +42,7 @@ class Partialled:
     def reduced_form(self, purged: np.ndarray) -> "ReducedForm":
         lever = purged * (self.regression.weights / self.regression.weights.sum())
         leverage = None if self.leverage is None else self.leverage + np.einsum("ln,ln->n", lever, purged)
-        return ReducedForm(self.columns, purged, lever @ self.columns.T, lever, enlargement(leverage, lever.shape[1]))
+        return ReducedForm(self.columns, purged, lever @ self.columns.T, lever, enlarged_by(leverage, lever.shape[1]))
 
 
 class ReducedForm(NamedTuple):

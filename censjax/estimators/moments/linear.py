@@ -12,6 +12,7 @@ from censjax.estimators.moments.efficient import Weighting, efficient_weighting
 from censjax.estimators.moments.instrumental import Partialled, Slopes, System
 from censjax.estimators.moments.strength import Strength, limited_information
 from censjax.estimators.moments.systems import Systems
+from censjax.inputs.survey import Survey
 from censjax.results.moments.ratios import Ratios
 from censjax.results.result import Coefficients, Test
 
@@ -43,6 +44,16 @@ class LinearFit:
     weighting: Weighting | None = None
     roots: tuple[float, float] | None = None
 
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        return int(self.systems.data.observed.sum()), len(self.systems.model.regressors)
+
+    @property
+    def survey(self) -> Survey:
+        """The design, with the quantiles that this fit takes."""
+        survey = self.system.survey
+        return survey if survey.clusters else survey.of_regression(*self._sizes)
+
     @cached_property
     def influence(self) -> np.ndarray:
         """(p, n)."""
@@ -52,8 +63,9 @@ class LinearFit:
     def ratios(self) -> Ratios:
         system, estimates = self.system, self.system.coefficients(self.slopes)
         both = system.covariance(system.influence(self.slopes), system.denominator(self.slopes))
+        both *= system.survey.inflation(*self._sizes)
         coefficients = Coefficients(tuple(self.systems.model.regressors), estimates, both[:-1, :-1])
-        ratios = Ratios(coefficients, both[-1, :-1], float(both[-1, -1]), system.survey.df)
+        ratios = Ratios(coefficients, both[-1, :-1], float(both[-1, -1]), self.survey.df)
         spare = len(system.reduced_form.instruments) - len(self.slopes.estimates)
         return ratios if self.roots is None else replace(ratios, spare=spare, roots=self.roots)
 

@@ -4,12 +4,11 @@ import numpy as np
 
 from censjax.core.sel.missing import SeriesSmoother, logit_derivatives
 from censjax.core.solve.newton import Derivatives, maximise
+from censjax.results.leverage import enlargement
 from censjax.runtime.passes import filled, summed
 
 # From a consistent start, one Newton step is as good as the maximum. This decrement, for each row, stops there.
 _ONE_STEP = 3e-3
-# A row with more leverage than this fits itself, and its residual is rounding.
-_MOST_LEVERAGE = 1 - 1e-6
 
 
 def regressed(regression: SeriesSmoother, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,9 +22,9 @@ def leverages(regression: SeriesSmoother) -> np.ndarray:
     return filled(1, len(regression.weights), lambda rows: _on(regression, rows).leverages())[0]
 
 
-def enlargement(leverage: np.ndarray | None, count: int) -> np.ndarray:
-    """(n,) the factor that gives each residual the variance of its error, or 1 with no leverages."""
-    return np.broadcast_to(1.0, count) if leverage is None else (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
+def enlarged_by(leverage: np.ndarray | None, count: int) -> np.ndarray:
+    """(n,) each residual's `enlargement`, or 1 with no leverages."""
+    return np.broadcast_to(1.0, count) if leverage is None else enlargement(leverage)
 
 
 def refined_logit(basis: np.ndarray, observed: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:

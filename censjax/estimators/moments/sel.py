@@ -133,6 +133,7 @@ def linear_result(fit: LinearFit, options: NuisanceOptions) -> SELResult:
         neighbourhoods="one, of all rows",
         anchors=None,
         _coefficients=fit.ratios.coefficients,
+        _survey=fit.survey,
         **_shared(state, nuisance, options),
     )
 
@@ -158,8 +159,9 @@ def _conditional(
     problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, scan=None)))
     surface = Surface.around(HostObjective(problem), solution, solved.offset, solved.jacobian)
     influence = solved.jacobian @ surface.bread @ scores
-    robust = data.survey.cov_type != "hessian"
-    covariance = meat([(influence, slice(None))], data.survey.clusters) if robust else surface.hessian_covariance
+    sandwich = meat([(influence, slice(None))], data.survey.clusters)
+    sandwich *= data.survey.inflation(int(data.observed.sum()), len(influence))
+    covariance = sandwich if data.survey.is_sandwich else surface.hessian_covariance
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names
     state = SELState(model, data, nuisance.missing if nuisance else None, surface, baseline, influence, untransformed)
     return SELResult(
@@ -173,6 +175,7 @@ def _conditional(
         neighbourhoods=solved.arrangement.description,
         anchors=solved.arrangement.anchors,
         _coefficients=Coefficients(names, surface.coefficients, covariance),
+        _survey=data.survey,
         **_shared(state, nuisance, options),
     )
 
@@ -185,7 +188,6 @@ def _shared(state: SELState, nuisance: Nuisance | None, options: NuisanceOptions
     return {
         "rows": data.rows,
         "missing_data": nuisance and f"{method}; response given {', '.join(seen) or 'nothing'}; {nuisance.description}",
-        "_survey": data.survey,
         "_surface": state.surface,
         "_linearised": options.missing == "ipw" and nuisance is not None,
         "_state": state,

@@ -9,7 +9,7 @@ from censjax.core.sel.missing import SeriesSmoother
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.instrumental import System, Transformation
 from censjax.estimators.moments.nuisance import Nuisance
-from censjax.estimators.moments.regression import enlargement, leverages, regressed
+from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
 from censjax.inputs.moments.basis import mixed
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.linear_model import LinearModel
@@ -28,7 +28,7 @@ class Systems:
     @cached_property
     def complete(self) -> System:
         """The complete cases."""
-        model, count = self.model, len(self.data.observed)
+        model, survey, count = self.model, self.data.survey, len(self.data.observed)
         names, size = list(model.regressors), len(model.controls)
         if self.nuisance and (shared := self.data.basis).names[:size] == list(model.controls):
             controls, whitener = shared.values[:size], shared.whitener[:size, :size]
@@ -42,10 +42,10 @@ class Systems:
             controls=controls,
             columns=np.array([model.y, *(model.regressors[name] for name in model.endogenous)]),
             excluded=np.array(list(model.excluded.values())).reshape(-1, count),
-            weights=self.data.survey.weights * self.data.observed,
-            survey=self.data.survey,
+            weights=survey.weights * self.data.observed,
+            survey=survey,
             restore=restore,
-            leveraged=not self.data.survey.clusters and not self._is_level(controls),
+            leveraged=survey.allows_for_leverage and not survey.clusters and not self._is_level(controls),
         )
 
     def _is_level(self, controls: np.ndarray) -> bool:
@@ -87,7 +87,7 @@ class Systems:
         columns = complete.columns.copy()
         columns[gappy] += residuals * (inverse - 1)
         transformation = Transformation(
-            gappy, residuals * observed, inverse, series, enlargement(leverage, len(inverse))
+            gappy, residuals * observed, inverse, series, enlarged_by(leverage, len(inverse))
         )
         return replace(complete, columns=columns, weights=self.data.survey.weights, transformation=transformation)
 

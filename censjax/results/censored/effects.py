@@ -57,6 +57,8 @@ def marginal_effects(fit: LikelihoodFit, over: str) -> Coefficients:
         found, shares, _ = slopes(row, block)
         return combination @ (found - mean) * shares + gradient @ fit.inverse @ fit.sandwich_scores(row, block)
 
-    robust = sample.data.survey.cov_type == "robust"
-    covariance = fit.meat(fit.likelihood.each_block(influence)) if robust else gradient @ fit.covariance @ gradient.T
+    covariance = gradient @ fit.covariance @ gradient.T
+    if sample.data.survey.is_sandwich:
+        # The rows' own spread adds to what the coefficients' covariance gives.
+        covariance += fit.meat(fit.likelihood.each_block(influence)) - gradient @ fit.sandwich @ gradient.T
     return Coefficients(effects, combination @ mean[:, 0], covariance)

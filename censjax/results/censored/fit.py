@@ -15,6 +15,8 @@ from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT
 from censjax.core.solve.newton import Solution
 from censjax.inputs.censored.sample import Sample
+from censjax.inputs.survey import Survey
+from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.result import Coefficients
 from censjax.runtime.likelihood import Likelihood
 
@@ -55,9 +57,49 @@ class LikelihoodFit:
     @cached_property
     def covariance(self) -> np.ndarray:
         """(p, p) of the kind that the user asked for."""
-        if self.sample.data.survey.cov_type == "hessian":
+        survey, count = self.sample.data.survey, len(self.sample.order)
+        if not survey.is_sandwich:
             return self.inverse
+        if not (survey.clusters and self._regression_leverage):
+            counted = count if self.is_regression and self.model.family.has_units else 1
+            return self.sandwich * survey.inflation(self.rows_used, counted)
+        variances, axes = np.linalg.eigh(self.inverse)
+        root = axes * np.sqrt(np.maximum(variances, 0.0))
+
+        def whitened(row: Row, block: Block) -> np.ndarray:
+            return root.T @ np.array([self.scores(row, block), self._information_root(row, block)])
+
+        def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+            return ((both[0], both[1], positions) for both, positions in self.likelihood.each_block(whitened))
+
+        reduction = self.sample.reduction
+        return root @ clustered_meat(blocks, survey.clusters, reduction.total if reduction.source else None) @ root.T
+
+    @cached_property
+    def sandwich(self) -> np.ndarray:
+        """(p, p) from `sandwich_scores` alone."""
         return self.inverse @ self.meat(self.likelihood.each_block(self.sandwich_scores)) @ self.inverse
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether every row in the fit shows all its variables, and no regressor is endogenous."""
+        counted = (pattern for pattern in self.sample.moments.weights if self.likelihood.counts(pattern))
+        return not self.model.endogenous and not any(any(p.regressors) or p.outcome for p in counted)
+
+    @property
+    def rows_used(self) -> int:
+        return self.sample.moments.rows if self.model.law else self.sample.moments.complete_rows
+
+    @property
+    def survey(self) -> Survey:
+        """The design, with the quantiles that this fit takes."""
+        survey = self.sample.data.survey
+        takes_t = self.is_regression and (self.model.family.has_units or survey.cov_type == "robust")
+        return survey.of_regression(self.rows_used, len(self.sample.order)) if takes_t else survey
+
+    @cached_property
+    def _regression_leverage(self) -> bool:
+        return self.sample.data.survey.allows_for_leverage and self.is_regression
 
     def meat(self, terms: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """The variance of a sum over the sample's rows, given this host's blocks of terms."""
@@ -94,11 +136,12 @@ class LikelihoodFit:
 
     @property
     def jackknifed(self) -> bool:
-        """Whether the sandwich allows for leverage. It does for splines, and for cubics and above."""
+        """Whether the sandwich leaves each row out of its own fit, as it does for splines, cubics and above."""
         basis = self.model.basis
         atoms = [atom for feature in basis.features for atom in feature] if isinstance(basis, Powers) else []
         flexible = any(power > 2 or knot is not None for _, power, knot in atoms)
-        return flexible and self.sample.data.survey.cov_type == "robust"
+        survey = self.sample.data.survey
+        return flexible and survey.cov_type == "robust" and not (survey.clusters and self._regression_leverage)
 
     def scores(self, row: Row, block: Block) -> np.ndarray:
         """Each row's weighted gradient, (p, B)."""
@@ -106,14 +149,19 @@ class LikelihoodFit:
 
     def sandwich_scores(self, row: Row, block: Block) -> np.ndarray:
         scores = self.scores(row, block)
-        if row.hidden or not self.jackknifed:
+        by_row = self._regression_leverage and not self.sample.data.survey.clusters
+        if row.hidden or not (self.jackknifed or by_row):
             return scores
-        # This takes the row's own information out of the bread, by the Sherman-Morrison formula.
-        rooted = block._replace(weights=block.weights**0.5)
-        root = np.asarray(block_scores(InformationRoot(row), self.layout, self.solution.params, rooted))
+        root = self._information_root(row, block)
         pull = self.inverse @ root
-        leverage = np.minimum((pull * root).sum(axis=0), _MOST_LEVERAGE)
-        return scores + root * (pull * scores).sum(axis=0) / (1 - leverage)
+        leverage = np.maximum(np.einsum("pb,pb->b", pull, root), 1e-300)
+        # The jackknife takes the row's own information out of the bread, by the Sherman-Morrison formula.
+        factor = 1 / (1 - np.minimum(leverage, _MOST_LEVERAGE)) if self.jackknifed else enlargement(leverage)
+        return scores + root * (np.einsum("pb,pb->b", pull, scores) * (factor - 1) / leverage)
+
+    def _information_root(self, row: Row, block: Block) -> np.ndarray:
+        rooted = block._replace(weights=block.weights**0.5)
+        return np.asarray(block_scores(InformationRoot(row), self.layout, self.solution.params, rooted))
 
     @cached_property
     def integration_error(self) -> np.ndarray:

@@ -1,0 +1,83 @@
+"""Corrects a regression's residuals, which are smaller than its errors: HC2 for rows, and CR2 for clusters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from censjax.core.arrays import add_at
+from censjax.core.inference.sandwich import Clusters
+
+Blocks: TypeAlias = Callable[[], Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | slice]]]
+"""Gives scores (p, B), roots (p, B) of the rows' information and positions (B,). All information adds up to I."""
+
+# With more leverage than this a row or a direction fits itself, and its residual is rounding.
+_FITS_ITSELF = 1 - 1e-7
+# A cluster with less leverage needs so small a correction that one number serves for all directions.
+_SLIGHT = 0.02
+_ROWS_AT_ONCE = 65_536
+
+
+def enlargement(leverage: np.ndarray) -> np.ndarray:
+    """The factor that gives each residual the variance of its error."""
+    return np.where(leverage < _FITS_ITSELF, 1 - leverage, 1.0) ** -0.5
+
+
+def clustered_meat(
+    blocks: Blocks, clusters: Clusters, total: Callable[[np.ndarray], np.ndarray] | None = None
+) -> np.ndarray:
+    """(p, p) Bell and McCaffrey's: each cluster's total is divided by the root of I less its information.
+
+    Args:
+        total: adds up a sum over the hosts, if the blocks are only one host's.
+    """
+    count, sums = len(clusters.strata), None
+    for scores, roots, positions in blocks():
+        sums = np.zeros((len(scores) + 1, count)) if sums is None else sums
+        sums = add_at(sums, clusters.ids[positions], np.vstack([scores, np.einsum("pb,pb->b", roots, roots)]))
+    assert sums is not None
+    totals, (leverage,) = np.split(total(sums) if total else sums, [-1])
+    heavy = leverage > _SLIGHT
+    totals[:, ~heavy] *= enlargement(leverage[~heavy] / leverage.sum())
+    factors = _information_roots(blocks, clusters.ids, heavy) if heavy.any() else {}
+    for cluster in np.flatnonzero(heavy).tolist():
+        factor = np.hstack([np.empty((len(totals), 0)), *factors.get(cluster, ())])
+        factor = _narrowed(total(factor @ factor.T)) if total else factor
+        axes, roots, _ = np.linalg.svd(factor, full_matrices=False)
+        totals[:, cluster] += axes @ ((enlargement(roots**2) - 1) * (totals[:, cluster] @ axes))
+    return totals @ totals.T
+
+
+def _information_roots(blocks: Blocks, ids: np.ndarray, wanted: np.ndarray) -> dict[int, list[np.ndarray]]:
+    """For each wanted cluster, a few columns (p, ·) whose outer products add up to its information."""
+    factors = defaultdict[int, list[np.ndarray]](list)
+    for roots, owners in _gathered(blocks, ids, wanted):
+        order = np.argsort(owners, kind="stable")
+        present, firsts = np.unique(owners[order], return_index=True)
+        for cluster, own in zip(present, np.split(roots[:, order], firsts[1:], axis=1), strict=False):
+            joined = np.hstack([*factors[cluster], own])
+            factors[cluster] = [joined if joined.shape[1] <= len(joined) else _narrowed(joined @ joined.T)]
+    return factors
+
+
+def _gathered(blocks: Blocks, ids: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The wanted clusters' roots and ids, in runs that are long enough to repay a loop over the clusters."""
+    held: list[tuple[np.ndarray, np.ndarray]] = []
+    for _, roots, positions in blocks():
+        owners = ids[positions]
+        held.append((roots[:, wanted[owners]], owners[wanted[owners]]))
+        if sum(len(owners) for _, owners in held) >= _ROWS_AT_ONCE:
+            yield _joined(held)
+            held = []
+    if held:
+        yield _joined(held)
+
+
+def _joined(held: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    return np.hstack([roots for roots, _ in held]), np.concatenate([owners for _, owners in held])
+
+
+def _narrowed(information: np.ndarray) -> np.ndarray:
+    variances, axes = np.linalg.eigh(information)
+    return axes * np.sqrt(np.maximum(variances, 0.0))
