@@ -54,8 +54,14 @@ def replicate(frame: pd.DataFrame) -> dict[str, float]:
         profile = fit.lr_test("z = 1").pvalue > 0.05
     except cj.CensjaxError:
         return {"failed": 1}
-    wald = abs(fit.params["z"] - 1) < 1.96 * fit.bse["z"]
-    return {"failed": 0, "sel": fit.params["z"], "2sls": two_stage(frame), "wald": wald, "profile": profile}
+    low, high = fit.conf_int().loc["z"]
+    return {
+        "failed": 0,
+        "sel": fit.params["z"],
+        "2sls": two_stage(frame),
+        "shown": low <= 1 <= high,
+        "profile": profile,
+    }
 
 
 def main() -> None:
@@ -65,13 +71,13 @@ def main() -> None:
     parser.add_argument("--controls", type=int, nargs="+", default=[0, 2, 8])
     options = parser.parse_args()
     print(f"n = {options.rows:,}, {options.reps:,} replications. {machine()}")
-    print("| Controls | Response depends on | Wald | Profile | Bias / sd | sd / sd of 2SLS | Failed |")
+    print("| Controls | Response depends on | Shown | Profile | Bias / sd | sd / sd of 2SLS | Failed |")
     for controls, (number, design) in itertools.product(options.controls, enumerate([*COMPLETE, *RESPONSES])):
         rng = np.random.default_rng([controls, number])
         runs = pd.DataFrame([replicate(simulate(rng, options.rows, controls, design)) for _ in range(options.reps)])
         mean, sd = runs.astype(float).mean(), runs.astype(float).std()
         print(
-            f"| {controls} | {design} | {mean['wald']:.3f} | {mean['profile']:.3f} | "
+            f"| {controls} | {design} | {mean['shown']:.3f} | {mean['profile']:.3f} | "
             f"{(mean['sel'] - 1) / sd['sel']:.2f} | {sd['sel'] / sd['2sls']:.2f} | {runs['failed'].sum()} |",
             flush=True,
         )

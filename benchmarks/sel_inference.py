@@ -27,7 +27,7 @@ def efficiency(rows: int = 20_000, reps: int = 1000) -> None:
         print(f"  {missing:10} bound {bound:.2f}, simulated {simulated:.2f}, reported {reported:.2f}")
 
 
-def sizes(reps: int = 400) -> None:
+def sizes(reps: int = 1000) -> None:
     print(f"Rejections at 5% of true hypotheses, n = 1,000, {reps} replications")
     for controls, design in ((0, "X, linear"), (2, "X, curved"), (8, "X, linear")):
         rng, pvalues = np.random.default_rng(controls), []

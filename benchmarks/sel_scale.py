@@ -1,20 +1,39 @@
-"""Times `sel` with default options on large samples, beside linearmodels' 2SLS, and checks its anchors."""
+"""Times `sel` with default options on large samples, beside PyFixest's complete-case 2SLS, and checks its anchors."""
 
 import sys
+from timeit import timeit
 
 import numpy as np
 from sel_coverage import simulate
-from timing import best_time, in_new_process, machine, peak_gigabytes
+from timing import in_new_process, machine, peak_gigabytes
 
 import censjax as cj
 
 COMPLETE, INCOMPLETE = "none, heteroskedastic", "Z, linear"
+CASES = [
+    (5000, 8, INCOMPLETE),
+    (100_000, 8, INCOMPLETE),
+    (1_000_000, 8, INCOMPLETE),
+    (1_000_000, 8, COMPLETE),
+    (1_000_000, 50, INCOMPLETE),
+    (1_000_000, 0, INCOMPLETE),
+]
 
 
-def timed(rows: int, controls: int, design: str, repeats: int = 2) -> float:
+def beside_pyfixest(rows: int, controls: int, design: str, repeats: int = 5) -> str:
+    """The best times of PyFixest, the fit, and the fit with its summary, which are run in turn."""
+    import pyfixest
+
     frame = simulate(np.random.default_rng(0), rows, controls, design)
-    formula = "y ~ [z ~ x]" + "".join(f" + {name}" for name in frame.columns[3:])
-    return best_time(lambda: cj.sel(formula, frame), repeats)[0]
+    terms = " + ".join(["1", *frame.columns[3:]])
+    works = (
+        lambda: pyfixest.feols(f"y ~ {terms} | z ~ x", frame, vcov="hetero").se(),
+        lambda: cj.sel(f"y ~ {terms} + [z ~ x]", frame).bse,
+        lambda: cj.sel(f"y ~ {terms} + [z ~ x]", frame).summary(),
+    )
+    peer, fit, summary = np.min([[timeit(work, number=1) for work in works] for _ in range(repeats + 1)], axis=0)
+    ratios = f"{fit / peer:.2f}x and {summary / peer:.2f}x"
+    return f"PyFixest {peer:.3f} s, sel {fit:.3f} s, with its summary {summary:.3f} s: {ratios}"
 
 
 def main() -> None:
@@ -23,19 +42,12 @@ def main() -> None:
         cj.sel("y ~ [z ~ x]", frame)
         print(f"{peak_gigabytes():.2f}")
         return
-    from linearmodels import IV2SLS
-
     print(machine())
-    frame = simulate(np.random.default_rng(0), 1_000_000, 0, COMPLETE)
-    two_stage, _ = best_time(lambda: IV2SLS.from_formula("y ~ 1 + [z ~ x]", frame).fit().std_errors)
-    print(f"1,000,000 rows, one instrument: linearmodels {two_stage:.2f} s")
-    for design in (COMPLETE, INCOMPLETE):
-        seconds = timed(1_000_000, 0, design)
-        print(f"  sel, response: {design:22} {seconds:.2f} s, {seconds / two_stage:.2f} of that")
-    small, large = timed(100_000, 8, INCOMPLETE), timed(1_000_000, 8, INCOMPLETE, 1)
-    print(
-        f"8 controls, missing outcomes: 100,000 rows {small:.2f} s, 1,000,000 rows {large:.2f} s ({large / small:.1f}x)"
-    )
+    for rows, controls, design in CASES:
+        print(
+            f"{rows:,} rows, {controls} controls, response {design}: {beside_pyfixest(rows, controls, design)}",
+            flush=True,
+        )
     print(f"10,000,000 rows, one instrument: peak {in_new_process(__file__, '10000000')} GB")
 
     gaps = []

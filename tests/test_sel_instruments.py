@@ -97,6 +97,11 @@ def test_savings_keep_the_mean_effect_and_an_error_that_resampling_confirms():
     assert fit.moments == "linear" and fit.bse["p401k"] == pytest.approx(np.std(draws), rel=0.3)
 
 
+def test_a_wrong_conditional_model_has_the_errors_of_its_bootstrap():
+    fit = cj.sel(IV, sample(1500, curve=2.0, noise=lambda f: np.exp(0.7 * f["w"])), moments="conditional")
+    assert fit.bse["x"] == pytest.approx(fit.bootstrap(60)["x"].std(), rel=0.25)
+
+
 def test_a_weak_instrument_gets_anderson_and_rubins_test_everywhere():
     frame = sample(500, strength=0.15)
     fit = cj.sel(IV, frame, cov_type="HC0")
@@ -179,6 +184,8 @@ def test_unit_dummies_on_two_periods_are_first_differences():
     fit = cj.sel("y ~ C(unit) + late + w + u + [x ~ z]", frame)
     differences = cj.sel(IV, frame.groupby("unit").diff().dropna())
     assert (fit.params["x"], fit.bse["x"]) == pytest.approx((differences.params["x"], differences.bse["x"]))
+    conditional = cj.sel("y ~ C(unit) + late + w + u + [x ~ z]", frame, moments="conditional")
+    assert conditional.bse["x"] == pytest.approx(fit.bse["x"], rel=0.2)
     for seed in range(5):
         gappy = cj.sel("y ~ C(unit) + late + w + [x ~ z]", panel(seed, missing=True))
         assert abs(gappy.params["x"] - 1) < 3.5 * gappy.bse["x"] < 2

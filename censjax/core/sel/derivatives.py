@@ -111,6 +111,19 @@ def sel_scores(near: Neighbourhoods, moments: Array, jacobian: Array, extra: Arr
 
 
 @jax.jit
+def exact_scores(near: Neighbourhoods, moments: Array, jacobian: Array, memory: Memory, extra: Array = 0.0) -> Array:
+    """(p, N) the gradient's derivative in each row's weight. It tends to `sel_scores` only if the model is right."""
+
+    def term(w: Array, anchors: tuple[Array, Array], moments: Array) -> tuple[None, Array]:
+        multipliers, both = anchors
+        return None, both @ pairs(w, multipliers, moments).slope
+
+    both = jnp.concatenate([memory.multipliers[:, None], memory.response], axis=1) * near.anchors.weights
+    sums = near.sweep(term, (memory.multipliers, both), moments)[1]
+    return -(jacobian * sums[:, :1] + sums[:, 1:] * (moments + extra)[:, None]).sum(axis=0)
+
+
+@jax.jit
 def pilot_derivatives(near: Neighbourhoods, moments: Array, jacobian: Array, scale: Array) -> Derivatives:
     """Least squares on the neighbourhoods' mean moments, with Gauss-Newton curvature. It has no hull to leave."""
     means, slopes, _ = local_fit(near, moments, jacobian)

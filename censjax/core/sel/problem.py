@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from censjax.core.arrays import Array, like, loop, namespace
-from censjax.core.sel.derivatives import Memory, first_multipliers, pilot_derivatives, sel_derivatives, sel_scores
+from censjax.core.sel.derivatives import (
+    Memory,
+    exact_scores,
+    first_multipliers,
+    pilot_derivatives,
+    sel_derivatives,
+    sel_scores,
+)
 from censjax.core.sel.missing import Missing
 from censjax.core.sel.multipliers import moment_scale
 from censjax.core.sel.neighbours import Neighbourhoods, local_means, with_mass
@@ -135,9 +142,10 @@ class SELProblem(NamedTuple):
         """
         return function(self.near, *arguments)
 
-    def scores(self, params: Array, extra: Array = 0.0) -> Array:
-        """(p, N) in sorted order."""
-        return like(params, self.over_anchors(sel_scores, params, *linearise(self.moments, params), extra))
+    def scores(self, params: Array, extra: Array = 0.0, memory: Memory | None = None) -> Array:
+        """(p, N) in sorted order. Given the `memory` of the solution, they hold for a wrong model too."""
+        function, solved = (sel_scores, ()) if memory is None else (exact_scores, (memory,))
+        return like(params, self.over_anchors(function, params, *linearise(self.moments, params), *solved, extra))
 
     def reweighted(self, factors: Array) -> "SELProblem":
         """Multiply the rows' weights by `factors` (n,). π and μ stay, since ρ does not feel small changes in them."""

@@ -154,6 +154,9 @@ def _conditional(
     elif nuisance:
         untransformed = np.asarray(unsorted_moments(solved.problem.moments, solution.params))
     scores = _scores(solved, data, untransformed)
+    if baseline and solved.arrangement.adapts and not nuisance:
+        # A balanced kernel is close to 2SLS, and its residuals shrink alike. With missing values μ's leverage serves.
+        scores *= baseline.systems.complete.reduced_form.enlargement
 
     # Later tests run on one device, so that they need no other host.
     problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, scan=None)))
@@ -197,13 +200,15 @@ def _shared(state: SELState, nuisance: Nuisance | None, options: NuisanceOptions
 def _scores(solved: SolvedSEL, data: MomentData, untransformed: np.ndarray | None) -> np.ndarray:
     """Each row's score (p, n), with what the estimation of π and μ adds to it."""
     near, params, count = solved.arrangement.near, solved.solution.params, len(data.observed)
+    # A balanced kernel is so wide that its Hessian feels the least fault in the model, so its scores must too.
+    memory = solved.solution.derivatives.memory if solved.arrangement.adapts else None
     if solved.nuisance is None:
-        return near.restore(solved.problem.scores(params), count)
+        return near.restore(solved.problem.scores(params, 0.0, memory), count)
     (observed, probability, regression), weights, extra = solved.nuisance.missing, data.survey.weights, 0.0
     probability = np.where(observed, probability, 1.0)
     if isinstance(regression, SeriesSmoother):
         # A row pulls μ towards itself, so its residual is taken as if it had been left out.
         own, seen = np.minimum(leverages(regression), 0.5), np.where(observed, np.asarray(untransformed), 0.0)
         extra = near.arrange((seen - regression(seen)) * own / (1 - own) / probability)
-    scores = near.restore(solved.problem.scores(params, extra), count)
+    scores = near.restore(solved.problem.scores(params, extra, memory), count)
     return solved.nuisance.allow_for_weights(scores, weights) if regression is None else scores

@@ -27,6 +27,7 @@ _ROUNDS = 2
 _MAX_ROUNDS = 15
 _SHARP_SHARE = 0.35
 _EVEN_SHARE = 0.7
+_ROWS_TO_SHARPEN = 15
 
 
 def balanced_neighbourhoods(
@@ -58,7 +59,8 @@ def balanced_neighbourhoods(
     # For normal data, local means shrink by κ along an axis, which gives it 1 / (1 - κ) degrees of freedom.
     budget = np.log(max(sizing.resolution * dimension**0.5 / cell_count, 2.0 + dimension))
     share = np.full(dimension, budget / dimension)
-    if 0 < sharp < dimension:
+    # With few rows, sharp axes would outweigh the many others, and leave their coefficients adrift.
+    if 0 < sharp < dimension and not sizing.cautious and sizing.effective_rows >= _ROWS_TO_SHARPEN * dimension:
         share = _EVEN_SHARE * share + (np.arange(dimension) < sharp) * _SHARP_SHARE * budget / sharp**0.5
     kappa = 1 - np.exp(-share)
     bandwidth = np.sqrt((1 - kappa**2) / kappa)
