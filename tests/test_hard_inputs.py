@@ -158,6 +158,10 @@ def test_any_frame_gives_a_finite_converged_fit_or_a_clear_error(fit):
             result = fit("", awkward_frame(rng))
         except cj.CensjaxError:
             continue
-        assert result.converged and np.isfinite(result.tidy()).all(axis=None) and (result.bse > 0).all()
+        # Only weak instruments may leave an interval without an end.
+        tidy = result.tidy()
+        finite = tidy.iloc[:, :4] if getattr(result, "weak_instruments", False) else tidy
+        assert result.converged and np.isfinite(finite).all(axis=None) and tidy.notna().all(axis=None)
+        assert (result.bse > 0).all()
         fitted += 1
     assert fitted >= 10

@@ -28,7 +28,7 @@ TRUTH = np.array([1, 1, 0.5, -0.5])
 def test_the_free_law_is_complete_cases():
     frame = with_survey(censored_frame(lower=0))
     seen = frame[frame["x"] > 0]
-    expected = smf.wls("y ~ x + w0 + w1", seen, weights=seen["wt"]).fit(cov_type="HC0")
+    expected = smf.wls("y ~ x + w0 + w1", seen, weights=seen["wt"]).fit(cov_type="HC2")
     assert_same_fit(cj.mle(BOUND, frame, dist="free", weights="wt"), expected)
     free, plain = cj.mle(BOUND, frame, dist="free"), smf.ols("y ~ x + w0 + w1", seen).fit()
     ratio = plain.compare_lr_test(smf.ols("y ~ x + w0", seen).fit())[0]
@@ -77,7 +77,7 @@ def test_the_default_needs_neither_tests_nor_censored_rows():
     frame = with_survey(censored_frame(lower=0), clusters=4)
     assert "too few to test" in cj.mle(BOUND, frame, cluster="psu").summary()
     uncensored = cj.mle("y ~ cens(truth, lower=-99) + w0 + w1", frame)
-    assert_same_fit(uncensored, smf.ols("y ~ truth + w0 + w1", frame).fit(cov_type="HC0"))
+    assert_same_fit(uncensored, smf.ols("y ~ truth + w0 + w1", frame).fit(cov_type="HC2"))
 
 
 def test_the_tests_of_the_law_have_their_reference_distributions():

@@ -104,7 +104,7 @@ def test_nothing_censored_is_ols():
     frame = censored_frame()
     fit, ols = (
         normal("y ~ cens(x, lower=-99) + w0 + w1", frame),
-        smf.ols("y ~ x + w0 + w1", frame).fit(cov_type="HC0"),
+        smf.ols("y ~ x + w0 + w1", frame).fit(cov_type="HC2"),
     )
     assert_same_fit(fit, ols)
     assert "No row of x is censored" in fit.summary()

@@ -30,7 +30,7 @@ PLAIN = "y ~ x + w0 + w1"
 )
 def test_one_step_methods_match_statsmodels(options, formula, frame):
     model = smf.wls(formula, frame, weights=frame["wt"])
-    assert_same_fit(cj.ols(FORMULA, FRAME, weights="wt", **options), model.fit(cov_type="HC0"))
+    assert_same_fit(cj.ols(FORMULA, FRAME, weights="wt", **options), model.fit(cov_type="HC2"))
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": frame["psu"], "use_correction": False})
     fit = cj.ols(FORMULA, FRAME, weights="wt", cluster="psu", **options)
     np.testing.assert_allclose(fit.bse, clustered.bse * np.sqrt(40 / 39))
@@ -46,7 +46,7 @@ def test_likelihood_ratios_match_statsmodels():
 
 def test_the_default_substitute_is_the_limit_over_root_two_in_the_columns_units():
     frame = censored_frame(lower=0).assign(x=lambda f: 3 * np.exp(f["x"]))
-    expected = smf.ols("y ~ np.log(x) + w0", frame.replace({"x": {3: 3 / np.sqrt(2)}})).fit(cov_type="HC0")
+    expected = smf.ols("y ~ np.log(x) + w0", frame.replace({"x": {3: 3 / np.sqrt(2)}})).fit(cov_type="HC2")
     assert_same_fit(cj.ols("y ~ log(cens(x, lower=3)) + w0", frame, method="substitute"), expected)
     with pytest.raises(cj.OptionError, match="untransformed"):
         cj.ols("y ~ log(cens(x, upper=20)) + w0", frame, method="proxy", known_mean=300)

@@ -35,7 +35,7 @@ def test_a_pickled_result_can_still_be_tested(fit):
 
 @pytest.mark.parametrize("hypothesis", ["x = 1", "w0 = -w1", "x = 1, 2*w0 + w1 = 0.5"])
 def test_wald_matches_statsmodels(hypothesis):
-    ours = cj.mle("y ~ cens(truth, lower=-99) + w0 + w1", FRAME, dist="normal").wald_test(
+    ours = cj.mle("y ~ cens(truth, lower=-99) + w0 + w1", FRAME, dist="normal", cov_type="HC0").wald_test(
         hypothesis.replace("x", "truth")
     )
     theirs = smf.ols("y ~ x + w0 + w1", FRAME.assign(x=FRAME["truth"])).fit(cov_type="HC0")
