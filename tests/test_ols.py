@@ -32,7 +32,7 @@ def test_one_step_methods_match_statsmodels(options, formula, frame):
     model = smf.wls(formula, frame, weights=frame["wt"])
     assert_same_fit(cj.ols(FORMULA, FRAME, weights="wt", **options), model.fit(cov_type="HC2"))
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": frame["psu"], "use_correction": False})
-    fit = cj.ols(FORMULA, FRAME, weights="wt", cluster="psu", **options)
+    fit = cj.ols(FORMULA, FRAME, weights="wt", cluster="psu", cov_type="HC0", **options)
     np.testing.assert_allclose(fit.bse, clustered.bse * np.sqrt(40 / 39))
     assert fit.nobs == len(frame) and fit.rows.total == len(FRAME)
 
