@@ -5,8 +5,9 @@ from typing import Any
 
 from censjax.errors import OptionError
 from censjax.estimators.moments.baseline import Baseline
+from censjax.estimators.moments.labelling import linear_result
 from censjax.estimators.moments.nuisance import NuisanceOptions
-from censjax.estimators.moments.sel import linear_result, sel
+from censjax.estimators.moments.sel import sel
 from censjax.inputs.moments.linear_model import LinearModel
 from censjax.results.comparison import Comparison
 from censjax.results.result import Result
