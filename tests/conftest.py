@@ -20,6 +20,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
+os.environ.setdefault("CENSJAX_CACHE", str(Path(os.environ["JAX_COMPILATION_CACHE_DIR"], "programs")))
 
 # Most tests spend their time compiling, which is faster without the last optimisations. These files keep them.
 OPTIMISED = {"core/test_normal.py", "test_laws.py", "test_mle.py", "test_sel.py"}

@@ -211,11 +211,15 @@ entries, filters = list(pathlib.Path().rglob("*-cache")), list(warnings.filters)
 for entry in entries:
     entry.write_bytes(b"damaged")
 jax.clear_caches()
+for kernel in vars(sys.modules["censjax.runtime.kernels"]).values():
+    getattr(kernel, "_compiled", dict()).clear()
+for entry in pathlib.Path().rglob("*.program"):
+    entry.unlink()
 assert censjax.cli.main(["mle", "data.csv", "{FORMULA}", "--dist", "free", "--format", "csv"]) == 0
 assert entries and not any(entry.exists() and entry.read_bytes() == b"damaged" for entry in entries)
 assert warnings.filters == filters and jax.config.jax_compilation_cache_dir is None
 """
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "CENSJAX_"))}
     environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path))
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr

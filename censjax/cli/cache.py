@@ -1,6 +1,5 @@
-"""Keeps compiled code between runs, since compiling is most of a small fit's time."""
+"""Lets JAX keep the compiled code that is not among censjax's own programs, since the process is the command's own."""
 
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -9,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-MAX_CACHE_BYTES = 256_000_000
+from censjax.runtime.cache import MAX_CACHE_BYTES, cache_folder
 
 _FAULT = r"Error (?:reading|writing) persistent compilation cache entry for '(\w*)"
 
@@ -20,8 +18,7 @@ _FAULT = r"Error (?:reading|writing) persistent compilation cache entry for '(\w
 @contextmanager
 def compile_cache() -> Iterator[None]:
     """Use JAX's cache in the user's own folder, unless they have set one up or the folder is not private."""
-    folder = platformdirs.user_cache_path("censjax", appauthor=False)
-    if jax.config.jax_compilation_cache_dir is not None or not _is_private(folder):
+    if jax.config.jax_compilation_cache_dir is not None or (folder := cache_folder()) is None:
         yield
         return
     settings = {
@@ -43,16 +40,6 @@ def _apply(settings: dict[str, Any]) -> None:
     for name, value in settings.items():
         jax.config.update(name, value)
     compilation_cache.reset_cache()
-
-
-def _is_private(folder: Path) -> bool:
-    """JAX runs what it finds there, so no one else may be able to write to it."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError:
-        return False
-    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 @contextmanager

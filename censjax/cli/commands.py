@@ -1,7 +1,6 @@
 """Runs a command whose arguments have been parsed."""
 
 import sys
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -28,9 +27,10 @@ def run(options: dict[str, Any]) -> None:
     # These import JAX, which a fault in the file or the formula need not wait for.
     from censjax.cli.cache import compile_cache
     from censjax.report.export import render
+    from censjax.runtime.cache import cache_paused
 
     positional = [options.pop(name) for name in ("name", "formula", "data") if name in options]
-    with compile_cache() if cached else nullcontext():
+    with compile_cache() if cached else cache_paused():
         outcome = getattr(censjax, command)(*positional, **options)
         output.write(render(outcome, style), target)
     if command != "replicate" and style in ("csv", "latex"):

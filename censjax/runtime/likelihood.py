@@ -9,25 +9,21 @@ import numpy as np
 
 from censjax.core.arrays import Array, on_accelerator, to_numpy
 from censjax.core.inference.sandwich import flat_directions
-from censjax.core.likelihood.assembler import (
-    Block,
-    ParameterLayout,
-    block_derivatives,
-    block_gradient,
-    block_scores,
-    unpack,
-)
+from censjax.core.likelihood.assembler import Block, ParameterLayout, unpack
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT, NOISY_ROWS, climb
 from censjax.core.likelihood.stacked import StackedLikelihood
 from censjax.core.solve.newton import Derivatives, Solution, Status, maximise_sum, with_secant_hessian
 from censjax.runtime.devices import sum_over_devices
+from censjax.runtime.kernels import block_derivatives, block_scores, fused_derivatives, fused_gradient
 from censjax.runtime.reduction import Group, Reduction
 
 T = TypeVar("T")
 
 _PILOT_BLOCKS = 6
+# From this many blocks on, programs that are compiled for the designs' own widths repay their compilation.
+_MANY_BLOCKS = 48
 # A pilot is off by its sampling error anyway, so its tolerance is this much looser.
 _ROUGHLY = 1e9
 # The last secant step, which is not checked, gains more than this factor.
@@ -51,7 +47,7 @@ class Likelihood:
                 with jax.enable_x64(True):
                     total += np.asarray(part.stacked.packed(params))
             else:
-                total += part._sum(block_derivatives, params)
+                total += part._sum(fused_derivatives if part.block_count > _MANY_BLOCKS else block_derivatives, params)
         return Derivatives(*unpack(self.reduction.total(total), self.layout))
 
     def counts(self, pattern: Pattern) -> bool:
@@ -126,10 +122,10 @@ class Likelihood:
         """Whether Hessians cost so much more than gradients that it is worth compiling those for each group."""
         costly = self.layout.size >= 24 or len(self.layout.indices) >= 4 * max(len(self.groups), 2)
         on_one_cpu = not (self.reduction.source or self.reduction.on_devices)
-        return on_one_cpu and costly and self.block_count > 8 * _PILOT_BLOCKS
+        return on_one_cpu and costly and self.block_count > _MANY_BLOCKS
 
     def _first_order(self, params: np.ndarray) -> tuple[float, np.ndarray]:
-        packed = self._sum(block_gradient, params)
+        packed = self._sum(fused_gradient, params)
         return packed[0], packed[1:]
 
     def _rule_of(self, row: Row) -> dict[str, np.ndarray]:

@@ -6,9 +6,9 @@ that small function, and matrix products with the designs build the full derivat
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, combinations_with_replacement, compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,11 @@ class ParameterLayout:
     def size(self) -> int:
         return sum(index.size for index in self.indices)
 
+    @cached_property
+    def without_widths(self) -> "ParameterLayout":
+        """All that a row function knows of it: which indices there are, and which vary over the rows."""
+        return ParameterLayout(tuple(Index(i.name, "some" * bool(i.design)) for i in self.indices), self.wide)
+
     def __getitem__(self, name: str) -> Index:
         return next(index for index in self.indices if index.name == name)
 
@@ -89,10 +94,25 @@ class Block(NamedTuple):
 @partial(jax.jit, static_argnums=(0, 1))
 def block_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
     """The weighted sum of `row` over a block, with its derivatives, packed as `unpack` reads them."""
-    if layout.wide:
-        return _wide_derivatives(row, layout, params, block)
-    names = [index.name for index in layout.indices]
+    terms = row_terms(row, layout.without_widths, indices_at(layout, params, block), block._replace(designs={}))
+    return assembled(terms, layout, block)
 
+
+@partial(jax.jit, static_argnums=(0, 1))
+def row_terms(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> Any:
+    """The rows' values and derivatives in the indices `at`, for `assembled`. It reads no design."""
+    return (_wide_terms if layout.wide else _narrow_terms)(row, layout, at, block)
+
+
+def assembled(terms: Any, layout: ParameterLayout, block: Block) -> Array:
+    """`block_derivatives` from `row_terms`, in JAX or in NumPy."""
+    return (_wide_sums if layout.wide else _narrow_sums)(terms, layout, block)
+
+
+def _narrow_terms(
+    row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block
+) -> dict[tuple[str, ...], Array]:
+    names = [index.name for index in layout.indices]
     keys = [(), *((name,) for name in names), *combinations_with_replacement(names, 2)]
     first_order = jax.jit(jax.value_and_grad(row), inline=True)
 
@@ -106,20 +126,24 @@ def block_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, 
             terms |= {(a, b): curvatures[b] for b in names}
         return [terms[key] for key in keys]
 
-    terms = computed_once(jnp.isfinite(params).all(), lambda: over_rows(second_order, layout, params, block))
+    terms = computed_once(jnp.isfinite(block.weights[0]), lambda: _at_indices(second_order, layout, at, block))
     # Many second derivatives are zero by the model's structure, and need no matrix product.
     one_row = jax.tree.map(lambda column: column[..., 0], block.columns) | block.shared
-    outputs = second_order.trace(dict.fromkeys(names, params[0]), one_row).jaxpr.jaxpr.outvars
+    outputs = second_order.trace(dict.fromkeys(names, at[names[0]][0]), one_row).jaxpr.jaxpr.outvars
     needed = [
         len(key) < 2 or not isinstance(out, Literal) or out.val != 0 for key, out in zip(keys, outputs, strict=True)
     ]
-    sizes = {index.name: index.size for index in layout.indices}
-    sums = {key: jnp.zeros([sizes[name] for name in key]) for key in keys}
-    sums |= _contract(dict(compress(zip(keys, terms, strict=True), needed)), layout, block)
+    return dict(compress(zip(keys, terms, strict=True), needed))
 
-    gradient = jnp.concatenate([sums[name,].ravel() for name in names])
-    hessian = jnp.block([[sums[a, b] if (a, b) in sums else sums[b, a].T for b in names] for a in names])
-    return jnp.concatenate([sums[()].ravel(), gradient, hessian.ravel()])
+
+def _narrow_sums(terms: dict[tuple[str, ...], Array], layout: ParameterLayout, block: Block) -> Array:
+    xp, sums, sizes = namespace(terms), _contract(terms, layout, block), {i.name: i.size for i in layout.indices}
+
+    def cell(a: str, b: str) -> Array:
+        return sums[a, b] if (a, b) in sums else sums[b, a].T if (b, a) in sums else xp.zeros((sizes[a], sizes[b]))
+
+    hessian = xp.concatenate([xp.concatenate([cell(a, b) for b in sizes], axis=1) for a in sizes])
+    return xp.concatenate([sums[()].ravel(), *(sums[name,].ravel() for name in sizes), hessian.ravel()])
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -138,20 +162,28 @@ def unpack(packed: Array, layout: ParameterLayout) -> tuple[Array, Array, Array]
 @partial(jax.jit, static_argnums=(0, 1))
 def block_scores(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
     """Each row's weighted gradient, (p, B)."""
-    slopes = over_rows(jax.grad(row), layout, params, block)
-    parts = [jnp.asarray(slopes[i.name]) * block.weights * _design(i.design, block) for i in layout.indices]
-    return jnp.concatenate(parts)
+    return scores_of(over_rows(jax.grad(row), layout, params, block), layout, block)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def row_slopes(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> dict[str, Array]:
+    """Each row's derivative (B,) in each index."""
+    return _at_indices(jax.grad(row), layout, at, block)
+
+
+def scores_of(slopes: dict[str, Array], layout: ParameterLayout, block: Block) -> Array:
+    """`block_scores` from `row_slopes`, in JAX or in NumPy."""
+    parts = [slopes[i.name] * block.weights * _design(i.design, block) for i in layout.indices]
+    return namespace(slopes).concatenate(parts)
 
 
 def over_rows(function: Callable, layout: ParameterLayout, params: Array, block: Block) -> Array:
     """Apply a function of one row's indices and columns to every row of a block."""
-    return _at_indices(function, layout, _indices(layout, params, block), block)
+    return _at_indices(function, layout, indices_at(layout, params, block), block)
 
 
-block_values = jax.jit(over_rows, static_argnums=(0, 1))
-
-
-def _indices(layout: ParameterLayout, params: Array, block: Block) -> dict[str, Array]:
+def indices_at(layout: ParameterLayout, params: Array, block: Block) -> dict[str, Array]:
+    """Each index (B,), or (1,) if it has no design."""
     parts = layout.split(params)
     return {i.name: parts[i.name] @ block.designs[i.design] if i.design else parts[i.name] for i in layout.indices}
 
@@ -163,13 +195,15 @@ def _at_indices(function: Callable, layout: ParameterLayout, at: dict[str, Array
     return jax.vmap(lambda at, columns: function(at, columns | block.shared), in_axes=(axes, -1))(at, block.columns)
 
 
-def _wide_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+row_values = jax.jit(_at_indices, static_argnums=(0, 1))
+
+
+def _wide_terms(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> Any:
     """Differentiate the block's sum, so that work on the scalars alone is not repeated for each row."""
     linear = [index for index in layout.indices if index.design]
     plain = ParameterLayout(tuple(index for index in layout.indices if not index.design))
-    places, at = layout.split(np.arange(layout.size)), _indices(layout, params, block)
-    scalar_places = np.array([place for index in plain.indices for place in places[index.name]], dtype=int)
-    point, count = ({index.name: at[index.name] for index in linear}, params[scalar_places]), len(linear)
+    scalars = jnp.concatenate([jnp.zeros(0), *(at[index.name] for index in plain.indices)])
+    point, count = ({index.name: at[index.name] for index in linear}, scalars), len(linear)
 
     def total(point: tuple[dict[str, Array], Array]) -> Array:
         return jnp.sum(_at_indices(row, layout, point[0] | plain.split(point[1]), block) * block.weights)
@@ -179,26 +213,31 @@ def _wide_derivatives(row: RowFunction, layout: ParameterLayout, params: Array, 
         found, (_, curvatures) = jax.jvp(jax.value_and_grad(total), (point,), ((tangent, direction[count:]),))
         return found, curvatures
 
-    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = computed_once(
-        jnp.isfinite(params).all(), lambda: jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size))
-    )
+    directions = np.eye(count + plain.size)
+    return computed_once(jnp.isfinite(block.weights[0]), lambda: jax.vmap(along, out_axes=(None, 0))(directions))
+
+
+def _wide_sums(terms: Any, layout: ParameterLayout, block: Block) -> Array:
+    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = terms
+    xp, linear = namespace(value), [index for index in layout.indices if index.design]
+    places, count = layout.split(np.arange(layout.size)), len(linear)
     designs, cells = [_design(index.design, block) for index in linear], {}
     gradient = []
     for a, (index, design) in enumerate(zip(linear, designs, strict=True)):
-        with_scalars = design @ jnp.concatenate([slopes[index.name][None], curvatures[index.name][count:]]).T
+        with_scalars = design @ xp.concatenate([slopes[index.name][None], curvatures[index.name][count:]]).T
         gradient.append(with_scalars[:, 0])
         cells[a, count] = with_scalars[:, 1:]
         cells |= {(a, b): (design * curvatures[index.name][b]) @ designs[b].T for b in range(a, count)}
     cells[count, count], parts = scalar_curvatures[count:], range(count + 1)
-    hessian = jnp.block([[cells[a, b] if a <= b else cells[b, a].T for b in parts] for a in parts])
-    order = np.argsort(np.concatenate([*(places[index.name] for index in linear), scalar_places]))
-    return jnp.concatenate(
-        [value[None], jnp.concatenate([*gradient, scalar_slopes])[order], hessian[np.ix_(order, order)].ravel()]
+    hessian = xp.block([[cells[a, b] if a <= b else cells[b, a].T for b in parts] for a in parts])
+    order = np.argsort(np.concatenate([places[i.name] for i in sorted(layout.indices, key=lambda i: not i.design)]))
+    return xp.concatenate(
+        [value[None], xp.concatenate([*gradient, scalar_slopes])[order], hessian[np.ix_(order, order)].ravel()]
     )
 
 
 def _design(name: str | None, block: Block) -> Array:
-    return block.designs[name] if name else jnp.ones((1, len(block.weights)))
+    return block.designs[name] if name else np.ones((1, len(block.weights)))
 
 
 def _contract(
@@ -214,7 +253,7 @@ def _contract(
     sums = {}
     # Terms that share their designs share one matrix product.
     for (left, right), keys in families.items():
-        weighted = jnp.stack([terms[key] for key in keys]) * block.weights
+        weighted = namespace(terms).stack([terms[key] for key in keys]) * block.weights
         first, second = _design(left, block), _design(right, block)
         if left == right and 1 < len(first) <= 4 * len(keys):
             # The products of a narrow design's columns serve every term, and are half as many by symmetry.

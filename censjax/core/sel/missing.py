@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 
-from censjax.core.arrays import Array, namespace
+from censjax.core.arrays import Array, add_at, namespace
 from censjax.core.sel.neighbours import Neighbourhoods, local_means, with_mass
 from censjax.core.solve.newton import Derivatives, Solution, maximise
 
@@ -32,6 +32,27 @@ class KernelSmoother(NamedTuple):
         # A nonlinear moment's curvature is pulled back through this regression.
         near = replace(self.near, reversible=True)
         return self._replace(near=with_mass(near, near.rows.mass * near.arrange(rows)))
+
+
+class CellSmoother(NamedTuple):
+    """Cell means, given each row's cell (n,) and weight (n,), and each cell's total weight (c,)."""
+
+    cells: Array
+    weights: Array
+    totals: Array
+
+    @classmethod
+    def of(cls, cells: Array, weights: Array, count: int) -> "CellSmoother":
+        return cls(cells, weights, add_at(namespace(weights).zeros((1, count)), cells, weights[None])[0])
+
+    def __call__(self, values: Array) -> Array:
+        xp, weighted = namespace(values, self), (values * self.weights).reshape(-1, len(self.cells))
+        sums = add_at(xp.zeros((len(weighted), len(self.totals))), self.cells, weighted)
+        return (sums / xp.where(self.totals > 0, self.totals, 1.0))[:, self.cells].reshape(values.shape)
+
+    def among(self, rows: Array) -> "CellSmoother":
+        """The same regression, fitted only where `rows` (n,) is 1."""
+        return self.of(self.cells, self.weights * rows, len(self.totals))
 
 
 class SeriesSmoother(NamedTuple):
@@ -80,7 +101,7 @@ class Missing(NamedTuple):
         return fitted + (moments - fitted) * (seen / xp.where(seen, self.probability, 1.0))
 
 
-def smoothed_missing(observed: Array, for_response: KernelSmoother, for_moment: KernelSmoother) -> Missing:
+def smoothed_missing(observed: Array, for_response: Smoother, for_moment: KernelSmoother | CellSmoother) -> Missing:
     """Estimate π with one kernel or cell regression, and prepare μ with another."""
     observed = namespace(observed).asarray(observed, dtype=float)
     return Missing(observed, for_response(observed[None])[0], for_moment.among(observed))

@@ -7,7 +7,7 @@ import numpy as np
 
 from censjax.core.inference.distributions import joint_pvalue
 from censjax.core.inference.sandwich import bread
-from censjax.core.likelihood.assembler import Block, Index, block_values
+from censjax.core.likelihood.assembler import Block, Index
 from censjax.core.likelihood.departures import BUMP_CENTRES, NUDGES, Bumps
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT, NEVER_CENSORED
@@ -15,6 +15,7 @@ from censjax.errors import ConvergenceError
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.result import Test
+from censjax.runtime.kernels import block_values
 
 
 def against_complete_cases(name: str, fit: LikelihoodFit, free: LikelihoodFit) -> Contrast:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from censjax.core.arrays import add_at
-from censjax.core.likelihood.assembler import Block, block_scores
+from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.hidden_values import RegressorMean
 from censjax.core.likelihood.rows import Row
 from censjax.errors import ConvergenceError, DataError, OptionError
@@ -17,6 +17,7 @@ from censjax.inputs.censored.specification import Selection
 from censjax.inputs.formula.design import require_finite
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.predictions import FittedRows
+from censjax.runtime.kernels import block_scores
 
 # A mean this many ranges of the seen values past the limit was given in the column's own units.
 _IMPLAUSIBLE = 20

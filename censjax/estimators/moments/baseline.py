@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.polynomial import legendre
-from scipy import stats
 
 from censjax.core.sel.problem import SELProblem
 from censjax.estimators.moments.conditional import unsolved_linear
@@ -46,7 +46,9 @@ class Baseline:
             return None
         # Conditional moments also draw on curves in the instruments, so those must count towards their strength.
         continuous = self.systems.data.given.continuous
-        ranks = [stats.rankdata(continuous[name]) for name in self.systems.model.excluded if name in continuous]
+        ranks = [
+            pd.Series(continuous[name]).rank().to_numpy() for name in self.systems.model.excluded if name in continuous
+        ]
         curves = [legendre.legvander((2 * rank - 1) / len(rank) - 1, 3).T[2:] for rank in ranks]
         system = replace(system, excluded=np.concatenate([system.excluded, *curves]))
         if (strength := Strength.of(system)).suits_wald or len(system.reduced_form.instruments) < len(

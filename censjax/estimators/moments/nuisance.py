@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from censjax.core.arrays import to_numpy
-from censjax.core.sel.missing import KernelSmoother, Missing, SeriesSmoother, Smoother, smoothed_missing
-from censjax.core.sel.neighbours import cell_neighbourhoods, neighbourhoods
+from censjax.core.sel.missing import CellSmoother, KernelSmoother, Missing, SeriesSmoother, Smoother, smoothed_missing
+from censjax.core.sel.neighbours import neighbourhoods
 from censjax.errors import IdentificationError, check_choice
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.series import fit_series
@@ -98,12 +98,12 @@ def _cells_suffice(variables: Conditioning, observed: np.ndarray) -> bool:
 
 def _kernel(
     variables: Conditioning, targets: np.ndarray, fitted_on: np.ndarray, observed: np.ndarray, weights: np.ndarray
-) -> tuple[KernelSmoother, float | None]:
+) -> tuple[KernelSmoother | CellSmoother, float | None]:
     """A smoother with the bandwidth that best predicts each of the rows `fitted_on` from the others."""
     matched = _cells_suffice(variables, observed)
     cells = variables.cells if matched else np.zeros(variables.rows, dtype=int)
     if matched and not variables.continuous:
-        return KernelSmoother(cell_neighbourhoods(cells, int(cells.max()) + 1, weights, padded=True), cells), None
+        return CellSmoother.of(cells, weights, int(cells.max()) + 1), None
 
     points = variables.coordinates(1.5, variables.continuous if matched else None).T
     anchors, home = at_every_point(points, cells, weights)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from censjax.core.inference.sandwich import bread, meat
-from censjax.core.likelihood.assembler import Block, ParameterLayout, block_scores
+from censjax.core.likelihood.assembler import Block, ParameterLayout
 from censjax.core.likelihood.departures import InformationRoot
 from censjax.core.likelihood.integrals import integration_rule
 from censjax.core.likelihood.model import Model, Powers
@@ -18,6 +18,7 @@ from censjax.inputs.censored.sample import Sample
 from censjax.inputs.survey import Survey
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.result import Coefficients
+from censjax.runtime.kernels import block_scores
 from censjax.runtime.likelihood import Likelihood
 
 _SIMULATION_REPEATS = 4

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.likelihood import hidden_values
-from censjax.core.likelihood.assembler import Block, block_values
+from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.integrals import PICKS, integration_rule
 from censjax.core.likelihood.rows import Row
 from censjax.errors import DataError, OptionError
@@ -18,6 +18,7 @@ from censjax.inputs.censored.observations import Observations
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.runtime.kernels import block_values
 from censjax.runtime.reduction import Group, Reduction
 
 Columns = Callable[[Block, np.ndarray], dict[str, np.ndarray]]
@@ -60,7 +61,9 @@ class FittedRows:
             block = block._replace(columns=block.columns | columns(block, positions))
             block = block if group.pattern.complete else block.sharing(rule)
             at, real = fit.solution.params if params is None else params, np.count_nonzero(block.weights)
-            found = block_values(function(Row.of(fit.model, group.pattern)), fit.layout, at, block)
+            of_row = function(Row.of(fit.model, group.pattern))
+            assert of_row is not None
+            found = block_values(of_row, fit.layout, at, block)
             return np.asarray(found)[:real], positions[:real]
 
         blocks = list(self.reduction.map(of_block, lambda pattern: function(Row.of(fit.model, pattern)) is not None))

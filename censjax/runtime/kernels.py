@@ -1,0 +1,45 @@
+"""The assembler's passes over a block, for the Python driver.
+
+Only the row function is compiled, and it sees indices, not designs. So one program serves a kind of model whatever its
+columns, and NumPy forms the matrix products.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from censjax.core.arrays import to_numpy
+from censjax.core.likelihood import assembler
+from censjax.core.likelihood.assembler import Block, ParameterLayout, RowFunction
+from censjax.runtime.programs import Program
+
+_values = Program(assembler.row_values, 2)
+_slopes = Program(assembler.row_slopes, 2)
+_terms = Program(assembler.row_terms, 2)
+
+# These also compile the matrix products, for one shape of the designs. Only very many rows repay that.
+fused_derivatives = Program(assembler.block_derivatives, 2)
+fused_gradient = Program(assembler.block_gradient, 2)
+
+
+def block_values(function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
+    """A function of one row's indices and columns, for every row of a block."""
+    return _run(_values, function, layout, params, block)
+
+
+def block_scores(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> np.ndarray:
+    """Each row's weighted gradient, (p, B)."""
+    return assembler.scores_of(_run(_slopes, row, layout, params, block), layout, block)
+
+
+def block_derivatives(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> np.ndarray:
+    """The weighted sum of `row` over a block, with its derivatives, packed as `assembler.unpack` reads them."""
+    # Like compiled code, the solver looks for NaN and inf in the result.
+    with np.errstate(all="ignore"):
+        return assembler.assembled(_run(_terms, row, layout, params, block), layout, block)
+
+
+def _run(program: Program, function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
+    at = assembler.indices_at(layout, np.asarray(params, dtype=float), block)
+    return to_numpy(program(function, layout.without_widths, at, block._replace(designs={})))
