@@ -115,6 +115,7 @@ def test_long_ids_stay_apart_or_are_refused():
         np.float32([99.9, 1, -9]),
         np.float32([99.9, 1, -9]).astype(float),
         pd.array([99.9, 1, -9], dtype="Float32"),
+        [float(np.float32(99.9)), 0.1, -9],
         ["99.90", "1", " -9.0"],
         [99.9, "1", "-9"],
         pd.Categorical(["99.9", "1", "-9"]),

@@ -87,10 +87,15 @@ def test_a_limit_is_kept_from_the_fit():
     assert encoder.learnt == ["lower=w.quantile(0.3)"]
 
 
-@pytest.mark.parametrize("text", ["w.rank()", "zscore(w)", "pd.qcut(w, 3)", "I(w.groupby(k).transform('mean'))"])
+@pytest.mark.parametrize(
+    "text", ["w.rank()", "trimmed(v)", "zscore(w)", "pd.qcut(w, 3)", "I(w.groupby(k).transform('mean'))"]
+)
 def test_what_cannot_be_kept_is_refused_on_other_rows(text):
     def zscore(column):
         return (column - column.mean()) / column.std()
+
+    def trimmed(column):
+        return column.clip(upper=column.mean() + 5 * column.std())
 
     encoder = Encoder(caller_scope())
     pd.testing.assert_frame_equal(encode(text, frame(), encoder), encode(text, frame(), encoder))
@@ -163,6 +168,8 @@ def test_a_term_that_would_vanish_gets_its_spelling(text, spelling):
     [
         "bs(w, df=20000)",
         "cr(w, 20000)",
+        "bs(w, df=900):cr(v, df=900)",
+        "cr(w, df=900):C(i)",
         "poly(w, 500)",
         "hashed(g, 10**9)",
         "C(i // 1):C(j // 1)",

@@ -95,6 +95,13 @@ def test_missing_codes_are_honoured_or_pointed_out(fit):
 
 
 @every_formula
+def test_a_term_that_tests_for_blanks_keeps_their_rows(fit):
+    frame = sample().assign(v=lambda f: f["wt"].mask(f["south"]))
+    stored = frame.assign(a=frame["v"].fillna(0), b=frame["south"])
+    assert_same_fit(fit(" + v.fillna(0) + v.isna()", frame), fit(" + a + b", stored))
+
+
+@every_formula
 def test_redundant_controls_and_empty_cells_are_dropped_and_named(fit):
     frame = sample().assign(group=lambda f: np.where(f["south"], "a", np.resize(["a", "b"], N)))
     result = fit(" + south + I(1 - south) + group + south:group", frame)
@@ -110,6 +117,10 @@ def test_redundant_controls_and_empty_cells_are_dropped_and_named(fit):
         (lambda f: f.assign(y=np.nan), {}, "y'? is missing"),
         (lambda f: f.assign(w=np.r_[np.inf, f["w"][1:]]), {}, "'w' is infinite"),
         (lambda f: f.assign(w=np.r_[["unknown"], f["w"][1:]]), {}, "'w' is mostly numbers"),
+        (lambda f: f.assign(w=f["w"] * 1e160), {}, "'w' holds values of size 2e.161"),
+        (lambda f: f.assign(w=f["w"] * 1e-170), {}, "'w' holds values of size"),
+        (lambda f: f.assign(w=f["w"].astype(str).mask(f["z"] < 0.4, "-")), {}, r"'w' holds numbers, but"),
+        (lambda f: f.assign(w=pd.to_datetime(f["w"], unit="D").dt.date), {}, "'w' holds dates"),
         (lambda f: f.assign(wt=-f["wt"]), {"weights": "wt"}, "negative"),
         (lambda f: f.assign(psu=1), {"cluster": "psu"}, "one cluster"),
         (lambda f: f, {"cluster": "pus"}, "Did you mean 'psu'"),
@@ -123,6 +134,8 @@ def test_hopeless_input_names_its_cause(fit, change, options, message):
 @every_formula
 def test_limits_are_refused_before_the_design_is_built(fit, monkeypatch):
     frame = sample(n=3000).assign(person=np.arange(3000), town=np.arange(3000) % 400)
+    with pytest.raises(cj.DataError, match=r"limit is 1,000. Most come from bs"):
+        cj.mle("y ~ bs(cens(x, lower=0), df=20):C(town)", frame)
     monkeypatch.setattr("censjax.inputs.formula.design.ModelSpec", None)
     with pytest.raises(cj.DataError, match=r"'person' has 3,000 categories, and the limit"):
         fit(" + C(person)", frame)

@@ -49,6 +49,15 @@ def test_a_replication_does_not_depend_on_how_the_work_is_split(monkeypatch):
     assert not np.isclose(run(seed=1).estimates(), expected).any()
 
 
+def test_a_design_that_is_run_again_is_not_compiled_again():
+    def compiled():
+        design = cj.design("mixed", 200)
+        with jax.enable_x64(True):
+            return program.Program(design, design.estimators, tuple(design.truth), 0, None, 32)._compiled
+
+    assert compiled() is compiled()
+
+
 def test_parameters_in_a_dict_are_matched_by_name():
     estimators = {"moments": lambda sample: {"mu": sample.mean(), "both": jnp.array([sample.std(), 7])}}
     runs = cj.monte_carlo(normal_sample, estimators, truth={"mu": 2, "both[1]": 7, "both[0]": 1}, reps=20)

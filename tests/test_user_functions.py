@@ -79,12 +79,32 @@ def test_the_core_sees_a_change_in_the_same_function():
     def loglik(params, row):
         return -((from_a_global(row) - params) ** 2)
 
+    def moment(params, row):
+        return from_a_global(row) - params
+
     with jax.enable_x64(True):
+        near = cj.core.cell_neighbourhoods(np.zeros(len(FRAME), int), 1)
         for level in (1.0, 50.0):
-            LEVELS[77] = level
-            assert cj.core.fit_mle(loglik, 0.0, FRAME["y"].to_numpy()).params == pytest.approx(
-                FRAME["y"].mean() + level
-            )
+            LEVELS[77], y = level, FRAME["y"].to_numpy()
+            assert cj.core.sel_objective(y.mean() + level, moment, y, near) == pytest.approx(0, abs=1e-9)
+            assert cj.core.fit_mle(loglik, 0.0, y).params == pytest.approx(FRAME["y"].mean() + level)
+
+
+def test_sel_uses_the_second_numbers(shift):
+    for level in (1.0, 50.0):
+        add = shift(level)
+        fit = cj.sel(lambda p, row, add=add: add(row["y"]) - p["m"], FRAME, given=[], start={"m": level})
+        assert fit.params["m"] == pytest.approx(FRAME["y"].mean() + level)
+
+
+def test_a_moment_with_a_jump_is_named_as_the_cause():
+    def fit(moment):
+        return cj.sel(lambda p, row: moment(row["y"] - p["m"]), FRAME, given=[], start={"m": 0.0})
+
+    with pytest.raises(cj.CensjaxError, match=r"a comparison .* not be smooth"):
+        fit(lambda r: (r > 0) - 0.5)
+    with pytest.raises(cj.CensjaxError, match="smooth"):
+        fit(lambda r: r * (jnp.abs(r) < 1.5))
 
 
 def test_a_function_that_is_not_smooth_is_named_as_the_cause():

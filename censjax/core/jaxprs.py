@@ -50,6 +50,9 @@ def _settings(equation: Any) -> dict[str, Any]:
     """A derivative rule is Python code. JAX's and censjax's own follow from the function that they belong to."""
     if "callback" in equation.primitive.name:
         raise _UnreadableError
+    # A batching rule changes how values are computed, and not what they are.
+    if equation.primitive.name == "custom_vmap_call":
+        return {name: value for name, value in equation.params.items() if name != "rule"}
     if equation.primitive.name not in ("custom_jvp_call", "custom_vjp_call"):
         return equation.params
     inner = equation.params["call_jaxpr"]

@@ -51,8 +51,12 @@ class Fingerprinted:
 
 def as_traced(function: Callable[[Any, Any], Any], params: Any, data: Any) -> Fingerprinted:
     """A row function that can be a static argument, whatever it closes over."""
-    flat, unravel = flatten(params)
-    return Fingerprinted.of(function, unravel(flat), _first_row(jax.tree.map(jnp.asarray, data)))
+
+    def arguments(params: Any, data: Any) -> tuple[Any, Any]:
+        flat, unravel = flatten(params)
+        return unravel(flat), _first_row(jax.tree.map(jnp.asarray, data))
+
+    return Fingerprinted.of(function, *jax.eval_shape(arguments, params, data))
 
 
 def flatten(params: Any) -> tuple[Array, Callable[[Array], Any]]:

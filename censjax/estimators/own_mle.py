@@ -12,7 +12,7 @@ from censjax.core.sel.neighbours import padded_size
 from censjax.core.solve.solvers import Solver
 from censjax.errors import DataError, OptionError
 from censjax.estimators.convergence import require_convergence
-from censjax.inputs.formula.design import require_finite
+from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.moments.function_model import Parameters, RowCallable, TracedFunction
 from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
@@ -57,7 +57,8 @@ def likelihood(
 
         # Padding lets samples of a similar size share compiled code.
         padding = (0, padded_size(rows) - rows)
-        columns = {n: np.pad(require_finite(c, n), padding, mode="edge") for n, c in mask.select_all(raw).items()}
+        require_moderate(kept := mask.select_all(raw))
+        columns = {name: np.pad(column, padding, mode="edge") for name, column in kept.items()}
         model = jax.device_put(OwnLikelihood(function, (), columns, np.pad(survey.weights, padding), np.ones(size)))
         with function.blamed_if_not_smooth():
             model, solution = model.solve(parameters.flat, solver)
@@ -69,7 +70,7 @@ def likelihood(
     sandwich = meat([(influence, slice(None))], survey.clusters) * survey.inflation(rows)
     covariance = sandwich if survey.is_sandwich else surface.hessian_covariance
     if solution.converged:
-        function.require_no_jumps(mask.select_all(raw), surface.coefficients, np.sqrt(np.diag(covariance)), True)
+        function.require_no_jumps(kept, surface.coefficients, np.sqrt(np.diag(covariance)), True)
     return Result(
         title="Maximum likelihood",
         outcome="likelihood function",

@@ -40,9 +40,13 @@ def check_size(rows: int, columns: int, widest: str) -> None:
 def _memory() -> float:
     """The machine's memory, or the cap of a container or a batch job if that is lower."""
     sizes = [float("inf")]
-    # Windows has no sysconf.
+    # Windows has neither sysconf nor resource.
     with suppress(AttributeError, ValueError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ImportError):
+        import resource
+
+        sizes += [cap for cap in resource.getrlimit(resource.RLIMIT_AS)[:1] if cap > 0]
     return min(sizes + _caps())
 
 

@@ -165,7 +165,9 @@ def _is_coded(series: pd.Series, codes: list[Any]) -> np.ndarray:
     numbers = [number for number in parse_numbers(texts) if not np.isnan(number)]
     if _fits_floats(series):
         values = _floats(series)
-        return np.isin(values, [as_stored(number, values) for number in numbers])
+        # Parts of a column may have been kept in 32 bits. No real value equals such a fraction by chance.
+        fractions = [float(np.float32(number)) for number in numbers if number % 1 > 0]
+        return np.isin(values, [*numbers, *fractions, *(as_stored(number, values) for number in numbers)])
     places, distinct = pd.factorize(series)
     written = stripped_text(pd.Series(distinct))
     short = [number for number in numbers if abs(number) < _EXACT_FLOATS]

@@ -19,7 +19,7 @@ from censjax.core.solve.implicit import follow
 from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Solution
 from censjax.core.solve.solvers import Solver
-from censjax.core.user_functions import flatten, on_flat_parameters
+from censjax.core.user_functions import as_traced, flatten, on_flat_parameters
 from censjax.errors import DataError
 
 Moment = Callable[[Any, Any], Any]
@@ -63,7 +63,7 @@ def sel_objective(
     if `strict`. Otherwise the neighbourhood counts about -16, with a gradient that leads back to the hull.
     """
     require_x64()
-    return _objective(params, data, near, missing, moment=moment, strict=strict)
+    return _objective(params, data, near, missing, moment=as_traced(moment, params, data), strict=strict)
 
 
 def transformed_moment(params: Any, moment: Moment, data: Any, missing: Missing) -> Array:
@@ -86,7 +86,7 @@ def fit_sel(
     """Maximise SEL. Failure is reported in the result's `status`.
 
     Args:
-        moment: g, whose mean given the conditioning variables is zero. It is compiled once for each function.
+        moment: g, whose mean given the conditioning variables is zero. It is compiled again only if it has changed.
         start: any pytree of floats. It need not be inside the convex hull.
         data: a pytree of arrays with n rows.
         near: from `neighbourhoods` or `cell_neighbourhoods`, which also take the sampling weights.
@@ -96,7 +96,8 @@ def fit_sel(
         profiles: the profile confidence sets to find.
     """
     require_x64()
-    return _fit(start, data, near, missing, clusters, moment=moment, solver=solver, profiles=profiles)
+    traced = as_traced(moment, start, data)
+    return _fit(start, data, near, missing, clusters, moment=traced, solver=solver, profiles=profiles)
 
 
 @partial(jax.jit, static_argnames=("solver", "profiles"))

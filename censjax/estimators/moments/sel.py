@@ -82,10 +82,13 @@ def sel(
     with fitting():
         if callable(model):
             function, sample = read_function_model(model, start, given, table, auxiliary, survey, missing != "drop")
-            solved = solve_function(function, sample, smoothing, options, engine)
-            return conditional_result(
-                function, sample, solved, options, "as for any moment function", allow_unconverged
-            )
+            with function.moment.blamed_if_not_smooth():
+                solved = solve_function(function, sample, smoothing, options, engine)
+                reason = "as for any moment function"
+                fit = conditional_result(function, sample, solved, options, reason, allow_unconverged)
+            if fit.converged:
+                function.moment.require_no_jumps(function.columns, fit.params.to_numpy(), fit.bse.to_numpy())
+            return fit
         if given is not None or start is not None:
             raise OptionError("given and start belong to a moment function. A formula implies both.")
         read, sample = read_linear_model(model, table, caller_scope(), auxiliary, survey, missing != "drop")
@@ -93,9 +96,9 @@ def sel(
         if sample.incomplete:
             curves = Systems(read, sample, None).curves()
             nuisance_fit = estimate_nuisance(sample, options, np.array(list(read.incomplete.values())), curves)
-        if reason := _why_conditional(moments, smoothed, read):
+        if why := _why_conditional(moments, smoothed, read):
             solved = solve_linear(read, sample, nuisance_fit, smoothing, engine)
-            return conditional_result(read, sample, solved, options, reason, allow_unconverged)
+            return conditional_result(read, sample, solved, options, why, allow_unconverged)
         return linear_result(fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves), options)
 
 

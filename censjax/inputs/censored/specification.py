@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,12 @@ from censjax.errors import DataError, FormulaError, OptionError, check_choice
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
 from censjax.inputs.censored.observations import Observations, fates
 from censjax.inputs.censored.variables import Bracket, find_marker, on_common_scale, on_formula_scale, require_variation
-from censjax.inputs.formula.design import Design, join
+from censjax.inputs.formula.design import Design, join, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.markers import Marker, Reading
 from censjax.inputs.formula.syntax import INTERCEPT, Terms, expressions, parse_formula, parse_right_side
+from censjax.inputs.limits import check_size
 from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Column, MissingCodes, Table
@@ -216,10 +218,13 @@ class Specification:
         sides = {j: mask.select(reading.side) for j, reading in selection.readings.items()}
         rows, learning = mask.account(fates(variables, sides)), self._shapes is None
         if learning:
+            require_moderate(dict(zip(names, (variable.value for variable in variables), strict=True)))
             self._shapes = self._learn(names, variables, survey.weights)
         if self.options.as_recorded:
             variables = [Recorded.of(variable.value) for variable in variables]
         equations, instruments = self._equations(columns, mask.count, learning)
+        if learning:
+            require_moderate(join(equations.values()))
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
         limits = tuple(marked[j][1] for j in range(self.count))
         return Observations(tuple(names), tuple(variables), limits, equations, instruments, survey, rows, notes)
@@ -267,6 +272,8 @@ class Specification:
         }
         ones = dict.fromkeys(stand_ins.values(), np.broadcast_to(1.0, rows))
         coded = self.encoder.design(tuple(terms.values()), columns | ones, rows)
+        widths = {t: len(coded[terms[t]]) * prod(len(curves[f]) for f in t.factors if f in curves) for t in terms}
+        check_size(rows, sum(widths.values()), str(max(widths, key=widths.__getitem__, default="")))
         controls, order = Design(), list[str]()
         shapes: dict[frozenset[str], tuple[Curve, Design, dict[str, str]]] = {}
         for term, stand_in in terms.items():

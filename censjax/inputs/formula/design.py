@@ -1,5 +1,6 @@
 """Evaluates a formula's terms as named numeric columns."""
 
+import ast
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -16,7 +17,7 @@ from formulaic.transforms import C
 from censjax.errors import DataError, FormulaError
 from censjax.inputs.formula.evaluation import State
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.formula.functions import Category
+from censjax.inputs.formula.functions import BUILT_IN, Category, function_named
 from censjax.inputs.formula.names import free_names
 from censjax.inputs.formula.syntax import INTERCEPT, Terms, expression_of, expressions
 from censjax.inputs.limits import check_level_count, check_size
@@ -65,13 +66,16 @@ def evaluate_terms(
     """Each term's columns. The `needed` variables must have no missing values. An empty `memory` is filled."""
     memory = {} if memory is None else memory
     factors = {factor: expression_of(factor) for term in terms for factor in term.factors}
-    values = {
-        factor: _evaluate_factor(expression, variables, rows, scope, memory.setdefault(expression.code, {}))
-        for factor, expression in factors.items()
-        if expression is not None
-    }
-    widths = {term: math.prod(_width(values[f]) for f in term.factors if f in values) for term in terms}
-    check_size(rows, sum(widths.values()), str(max(widths, key=widths.__getitem__, default="")))
+    evaluated = {factor: expression for factor, expression in factors.items() if expression is not None}
+    widths, values = {factor: _stated_width(expression, scope) for factor, expression in evaluated.items()}, {}
+    # A wide basis is slow to make, so it comes last, and only if the width that it states is within the limits.
+    for factor in sorted(evaluated, key=widths.__getitem__):
+        if widths[factor] > 1:
+            _check_width(terms, widths, rows)
+        state = memory.setdefault(evaluated[factor].code, {})
+        values[factor] = _evaluate_factor(evaluated[factor], variables, rows, scope, state)
+        widths[factor] = _width(values[factor])
+    _check_width(terms, widths, rows)
 
     # formulaic would copy plain columns several times, which costs a tenth of a large fit.
     plain = {
@@ -120,6 +124,15 @@ def require_finite(column: np.ndarray, name: str) -> np.ndarray:
     return column
 
 
+def require_moderate(columns: Mapping[str, np.ndarray]) -> None:
+    """Refuse values that are not finite, or so large or small that a variance would leave the range of a float."""
+    for name, column in columns.items():
+        with np.errstate(all="ignore"):
+            size = column[0] ** 2 if column.strides == (0,) else np.einsum("i,i", column, column)
+        if not 1e-150 < size < 1e150 and require_finite(column, name).any():
+            raise DataError(f"{name!r} holds values of size {np.abs(column).max():.0e}. Rescale it, or correct them.")
+
+
 def _evaluate_factor(factor: Expression, variables: Mapping[str, Column], rows: int, scope: Scope, state: State) -> Any:
     """A float column, several of them, a `Category` or a categorical series, with the levels of the first rows."""
     value = variables[factor.column] if factor.column else factor.evaluate(variables, scope, state)
@@ -162,6 +175,24 @@ def _with_levels(data: Any, stated: Any, name: str, state: State) -> pd.Series:
         raise DataError(f"The data hold a category that the model does not have: {level!r} in {name}.")
     codes = np.array(matches, dtype=np.int32)[found.codes]
     return pd.Series(pd.Categorical.from_codes(codes, levels))
+
+
+def _check_width(terms: Terms, widths: Mapping[Factor, int], rows: int) -> None:
+    columns = {term: math.prod(widths.get(factor, 1) for factor in term.factors) for term in terms}
+    check_size(rows, sum(columns.values()), str(max(columns, key=columns.__getitem__, default="")))
+
+
+def _stated_width(factor: Expression, scope: Scope) -> int:
+    call = factor.tree
+    if isinstance(call, ast.Call) and (name := getattr(call.func, "id", "")) in ("bs", "cr", "cs", "cc"):
+        for df in [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "df")]:
+            if (
+                isinstance(df, ast.Constant)
+                and isinstance(df.value, int)
+                and function_named(name, scope) is BUILT_IN[name]
+            ):
+                return df.value
+    return 1
 
 
 def _width(value: Any) -> int:

@@ -85,7 +85,10 @@ class _Program:
         rows = self._rows
         if not self._opaque or rows < 2 or len(whole := _by_row(result)) != rows:
             return True
-        spread = np.unique(np.linspace(0, rows - 1, 192).astype(int))
+        # A function that trims outliers changes only the extreme rows.
+        numeric = [np.nan_to_num(column.to_numpy()) for column in self.columns.values() if column.dtype == float]
+        extremes = [place for column in numeric for place in (column.argmin(), column.argmax())]
+        spread = np.unique([*np.linspace(0, rows - 1, 192).astype(int), *extremes])
         ranked = spread[next(iter(self.columns.values())).array[spread].argsort()]
         for group in (group for group in (*np.array_split(ranked, 3), ranked[-2:], spread[:2]) if len(group)):
             part = {name: column.iloc[group].reset_index(drop=True) for name, column in self.columns.items()}

@@ -73,7 +73,8 @@ def _product(multiply: Callable[..., Any], left: Any, right: Any) -> Any:
         raise _no_power(left)
     if len(left) * len(right) > 10_000:
         check_size(1, len(left) * len(right), "an interaction")
-    return multiply(left, right)
+    check_size(1, len(terms := multiply(left, right)), "an interaction")
+    return terms
 
 
 def _power(_: Callable[..., Any], terms: Any, exponent: Any) -> Any:

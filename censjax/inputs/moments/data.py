@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import DataError, IdentificationError, OptionError
-from censjax.inputs.formula.design import require_finite
+from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
 from censjax.inputs.moments.basis import Basis, orthonormal
 from censjax.inputs.moments.conditioning import Conditioning
@@ -89,7 +89,10 @@ class MomentRows:
     def drop_unanswered(self, rows: np.ndarray, name: str) -> None:
         """Drop a group of kept rows, defined by exogenous variables, none of which is complete."""
         if (rows == ~self.observed).all():
-            raise IdentificationError(f"{name} predicts perfectly which rows are missing. Remove it from the model.")
+            raise IdentificationError(
+                f"{name} predicts perfectly which rows are missing, so the data say nothing of its effect. Fit only "
+                "the complete rows, whose results then hold for their own group alone."
+            )
         self.mask.drop_among_kept(rows, f"{name} predicts non-response perfectly")
         self.notes += (f"{name} predicts non-response perfectly, so the rows that it singles out are dropped.",)
 
@@ -105,8 +108,7 @@ class MomentRows:
             raise DataError(f"There are {count} conditioning variables, and the limit is {MAX_CONDITIONING_VARIABLES}.")
         observed, incomplete = self.observed, self.incomplete
         others = Conditioning.of(given.rows, {**always_seen, **self.mask.select_all(self._auxiliary)})
-        for name, column in {**given.terms, **others.terms}.items():
-            require_finite(column, name)
+        require_moderate(others.terms)
         if level := _unanswered_level(others, observed):
             raise IdentificationError(
                 f"None of the {level[1].sum():,} rows with {level[0]} is complete, so nothing can stand in for "

@@ -16,7 +16,7 @@ from censjax.core.jaxprs import not_smooth_in
 from censjax.core.jumps import share_of_jumps
 from censjax.core.user_functions import Fingerprinted
 from censjax.errors import CensjaxError, ConvergenceError, DataError, IdentificationError, OptionError
-from censjax.inputs.formula.design import require_finite
+from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.formula.expressions import check_levels
 from censjax.inputs.limits import check_size
 from censjax.inputs.moments.conditioning import Conditioning
@@ -233,8 +233,7 @@ def read_function_model(
         pass
 
     columns, observed = rows.mask.select_all(read), rows.observed
-    for name, column in columns.items():
-        require_finite(column[observed], name)
+    require_moderate(conditioning.terms | {name: column[observed] for name, column in columns.items()})
     if observed.sum() <= max(len(parameters.names), moment.size):
         raise DataError(f"There are too few rows: {observed.sum()} complete, for {len(parameters.names)} parameters.")
     always_seen = {name: columns[name] for name in endogenous if name not in rows.incomplete}

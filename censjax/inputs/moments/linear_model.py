@@ -8,7 +8,7 @@ import pandas as pd
 
 from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
-from censjax.inputs.formula.design import Design, join, needed
+from censjax.inputs.formula.design import Design, join, needed, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.syntax import Formula, Terms, expressions, parse_formula
@@ -145,6 +145,7 @@ def _read(
     columns = {name: column for name, column in instruments.items() if name != "Intercept"}
     conditioning, control_variables = _conditioning_variables(formula, variables, table, encoder.scope)
     given = Conditioning(count, conditioning, columns)
+    require_moderate(columns | endogenous | {outcome: y})
     if not rows.has_overlap(given):
         return None
     if observed.sum() <= len(controls) + len(endogenous):
