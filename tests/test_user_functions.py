@@ -1,6 +1,7 @@
 """A function that is used again with other numbers gives the other result, and with the same ones compiles nothing."""
 
 import pickle
+import types
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import censjax as cj
+from censjax.core.closures import surroundings, unchanged
 from censjax.core.user_functions import Fingerprinted
 from censjax.runtime.forks import require_own_process
 
@@ -124,3 +126,29 @@ def test_a_forked_process_is_refused_before_it_can_hang(monkeypatch):
     monkeypatch.setattr("os.getpid", lambda: -1)
     with pytest.raises(cj.OptionError, match="forked"):
         cj.mle("y ~ cens(k, lower=0)", FRAME)
+
+
+def test_a_change_in_anything_that_a_function_reads_is_noticed():
+    settings, module, number = {"table": [np.zeros(200)]}, types.ModuleType("settings"), 1.0
+    module.level = 0.0
+
+    def function(x):
+        return jnp.exp(x) + jax.vmap(from_a_global)(x) + settings["table"][0][3] + module.level + number
+
+    def after(change):
+        before = surroundings(function)
+        change()
+        return unchanged(before, surroundings(function))
+
+    def assign():
+        nonlocal number
+        number = 2.0
+
+    assert after(lambda: None)
+    for change in (
+        assign,
+        lambda: LEVELS.fill(7),
+        lambda: settings["table"][0].fill(1),
+        lambda: setattr(module, "level", 1),
+    ):
+        assert not after(change)

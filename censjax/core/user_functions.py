@@ -1,5 +1,6 @@
 """Prepares a user's function of a parameter pytree and one row for the solvers."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
 from censjax.core.arrays import Array
+from censjax.core.closures import surroundings, unchanged
 from censjax.core.jaxprs import fingerprint
 from censjax.errors import DataError
 
@@ -49,14 +51,24 @@ class Fingerprinted:
         return jax.jit(user_function)
 
 
+_recent: deque[tuple[Any, list[Any], Fingerprinted]] = deque(maxlen=8)
+
+
 def as_traced(function: Callable[[Any, Any], Any], params: Any, data: Any) -> Fingerprinted:
-    """A row function that can be a static argument, whatever it closes over."""
+    """A row function that can be a static argument, whatever it closes over. It is traced again if that changes."""
 
     def arguments(params: Any, data: Any) -> tuple[Any, Any]:
         flat, unravel = flatten(params)
         return unravel(flat), _first_row(jax.tree.map(jnp.asarray, data))
 
-    return Fingerprinted.of(function, *jax.eval_shape(arguments, params, data))
+    shapes = jax.eval_shape(arguments, params, data)
+    key = (jax.tree.structure(shapes), *jax.tree.leaves(shapes))
+    for known, before, traced in tuple(_recent):
+        if before[0] is function and known == key and unchanged(before, surroundings(function)):
+            return traced
+    traced = Fingerprinted.of(function, *shapes)
+    _recent.appendleft((key, surroundings(function), traced))
+    return traced
 
 
 def flatten(params: Any) -> tuple[Array, Callable[[Array], Any]]:

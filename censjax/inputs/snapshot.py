@@ -1,15 +1,12 @@
 """Copies a user's function together with the variables that it reads, so that it stays as it was at a fit."""
 
 import copy
-import os
-import sysconfig
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), f"{Path(__file__).parents[1]}{os.sep}")
+from censjax.core.closures import global_names, in_library
 
 
 def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
@@ -27,7 +24,7 @@ def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
     if isinstance(value, MethodType):
         return MethodType(snapshot(value.__func__, copies), snapshot(value.__self__, copies))
     if isinstance(value, FunctionType):
-        return value if value.__code__.co_filename.startswith(_LIBRARIES) else _detached(value, copies)
+        return value if in_library(value.__code__.co_filename) else _detached(value, copies)
     # JAX's arrays cannot change, and a copy of a jitted function would be compiled again.
     if type(value).__module__.startswith("jax"):
         return value
@@ -44,14 +41,10 @@ def _detached(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
     twin.__defaults__ = tuple(snapshot(value, copies) for value in function.__defaults__ or ())
     twin.__kwdefaults__ = {name: snapshot(value, copies) for name, value in (function.__kwdefaults__ or {}).items()}
     vars(twin).update(vars(function))
-    for name in {"__name__", "__package__", *_global_names(function.__code__)} & function.__globals__.keys():
+    for name in {"__name__", "__package__", *global_names(function.__code__)} & function.__globals__.keys():
         names[name] = snapshot(function.__globals__[name], copies)
     for cell, original in zip(cells, function.__closure__ or (), strict=True):
         # A variable that has not been assigned yet leaves its cell empty.
         with suppress(ValueError):
             cell.cell_contents = snapshot(original.cell_contents, copies)
     return twin
-
-
-def _global_names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

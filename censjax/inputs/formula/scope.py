@@ -8,8 +8,6 @@ from typing import Any
 
 import cloudpickle
 
-from censjax.inputs.snapshot import snapshot
-
 
 class Scope(Mapping[str, Any]):
     """Names with their values. A value is copied when it is first used, and only the used ones are pickled."""
@@ -19,6 +17,9 @@ class Scope(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._used:
+            # This imports JAX, for which a fault in a formula on the command line need not wait.
+            from censjax.inputs.snapshot import snapshot
+
             self._used[name] = snapshot(self._visible[name])
         return self._used[name]
 

@@ -233,7 +233,7 @@ def read_function_model(
         pass
 
     columns, observed = rows.mask.select_all(read), rows.observed
-    require_moderate(conditioning.terms | {name: column[observed] for name, column in columns.items()})
+    require_moderate({**conditioning.terms, **{name: column[observed] for name, column in columns.items()}})
     if observed.sum() <= max(len(parameters.names), moment.size):
         raise DataError(f"There are too few rows: {observed.sum()} complete, for {len(parameters.names)} parameters.")
     always_seen = {name: columns[name] for name in endogenous if name not in rows.incomplete}
