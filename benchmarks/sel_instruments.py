@@ -51,11 +51,12 @@ def sample(
     return pd.DataFrame({"y": y, "x": x, "z": z, "w": w, "u": u, "d": d})
 
 
-def unequal_effects(rng: np.random.Generator) -> pd.DataFrame:
-    """The effect is 0 in a quiet half and 2 in a noisy one."""
-    frame = sample(rng).assign(d=np.arange(ROWS) % 2.0)
-    error = frame["y"] - frame["x"]
-    return frame.assign(y=2 * frame["d"] * frame["x"] + error * (0.5 + 1.5 * frame["d"]))
+def unequal_effects(rng: np.random.Generator, strength: str, louder: float) -> pd.DataFrame:
+    """The effect is 0 in a quiet half, and 2 in a half whose noise is so many times as large."""
+    frame = sample(rng, strength=strength).assign(g=np.arange(ROWS) % 2.0)
+    controls = 0.5 * frame["w"] - frame["u"] + frame["d"]
+    error = (frame["y"] - frame["x"] - controls) * np.where(frame["g"], louder, 1.0)
+    return frame.assign(y=2 * frame["g"] * frame["x"] + controls + error)
 
 
 def hidden(rng: np.random.Generator, frame: pd.DataFrame, outcome: str, regressor: str) -> pd.DataFrame:
@@ -79,7 +80,7 @@ def study(draw: Callable[[np.random.Generator], pd.DataFrame], reps: int, seed: 
         rng, runs = np.random.default_rng([seed, missing]), []
         for _ in range(reps):
             frame = hidden(rng, draw(rng), "y", "x") if missing else draw(rng)
-            fit = cj.sel(FORMULA, frame)
+            fit = cj.sel(FORMULA + " + g" * ("g" in frame), frame)
             estimate, low, high = fit.tidy().loc["x", ["estimate", "conf_low", "conf_high"]]
             runs.append([low <= 1 <= high, fit.moments == "efficient", estimate, two_stage(frame)])
         (covered, efficient, *_), (*_, own, other) = np.mean(runs, axis=0), np.std(runs, axis=0)
@@ -118,7 +119,9 @@ def main() -> None:
             )
             noise = "exp(0.4w)" if binary else "exp(0.4z)"
             designs[name] = partial(sample, binary=binary, linked=linked, strength=strength, noise=noise, curved=True)
-        designs["Effects of 0 and 2"] = unequal_effects
+        for strength, louder in (("strong", 3), ("strong", 10), ("moderate", 3)):
+            name = f"Effects of 0 and 2; {strength}, noise 1 to {louder}"
+            designs[name] = partial(unequal_effects, strength=strength, louder=louder)
     if "precision" in options.parts:
         designs |= {f"Normal errors, sd {noise}": partial(sample, noise=noise) for noise in NOISES}
         designs |= {f"{error} errors, sd constant": partial(sample, error=error) for error in list(ERRORS)[1:]}

@@ -52,6 +52,15 @@ def test_formulas(moments, n, seeds, missing):
         assert_same(*fits, "x", sign)
 
 
+def test_a_square_of_calendar_years():
+    frame = sample(0, 1500, False).assign(year=np.arange(1500) % 12 + 2000)
+    fits = [
+        cj.sel("y ~ year + I(year**2) + x2 + [x ~ z]", frame.assign(year=frame["year"] - origin), moments="conditional")
+        for origin in (0, 2005)
+    ]
+    assert_same(*fits, "x")
+
+
 def test_a_moment_function():
     frame = sample(0, 1500, True)
 

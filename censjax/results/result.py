@@ -24,6 +24,9 @@ from censjax.results.surface import Pieces, Surface
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Weak instruments can leave a test that rejects at no statistic, however large.
+_UNREACHABLE = 1e12
+
 
 @dataclass(frozen=True)
 class Test:
@@ -193,7 +196,8 @@ class Result(Tabulated):
             raise OptionError("A joint region needs two different coefficients and at least 4 points.")
         slopes, high = np.eye(len(self._coefficients.names))[list(pair)], critical_value(alpha, None) ** 2
         while self._judge(high, slopes, calibrate)[1] > alpha:
-            high *= 4
+            if (high := 4 * high) > _UNREACHABLE:
+                return pd.DataFrame(np.full((points // 2 * 2, 2), np.nan), columns=[first, second])
         critical = optimize.brentq(lambda ratio: self._judge(ratio, slopes, calibrate)[1] - alpha, 0, high)
         return pd.DataFrame(self._surface.region(pair, critical, points), columns=[first, second])
 

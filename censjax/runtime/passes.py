@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-ByBlock: TypeAlias = Callable[[slice], np.ndarray]
-"""An array (..., n) that is computed for some rows at a time."""
+ByBlock: TypeAlias = Callable[[Any], np.ndarray]
+"""An array (..., n) that is computed for some rows at a time, which a slice or their positions name."""
 
 _BLOCK = 8192
 

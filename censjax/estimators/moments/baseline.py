@@ -24,7 +24,7 @@ class Baseline:
 
     @cached_property
     def first_stage(self) -> dict[str, float]:
-        return dict(zip(self.systems.model.endogenous, first_stages(self.systems.complete, plain=True), strict=True))
+        return dict(zip(self.systems.model.endogenous, first_stages(self.systems.complete), strict=True))
 
     @cached_property
     def two_stage(self) -> LinearFit | None:
@@ -32,6 +32,9 @@ class Baseline:
         model, system = self.systems.model, self.systems.complete
         if len(model.excluded) < len(model.endogenous):
             return None
+        if self.fit is None and len(model.controls) <= 1:
+            # SEL with no controls has the plain sandwich, and the two errors are there to be compared.
+            system = replace(system, leveraged=False)
         return LinearFit(self.systems, system, system.two_stage, Strength.of(system), "as asked")
 
     def conditional_problem(self) -> SELProblem:
@@ -41,7 +44,7 @@ class Baseline:
     def when_weak(self) -> Ratios | None:
         """What gives the tests and intervals if the instruments are too weak for Wald's, and otherwise None."""
         if self.fit is not None:
-            return None if self.fit.strength.suits_wald else self.fit.ratios
+            return None if self.fit.suits_wald else self.fit.ratios
         if not self.systems.model.endogenous or Strength.of(system := self.systems.full).suits_wald:
             return None
         # Conditional moments also draw on curves in the instruments, so those must count towards their strength.

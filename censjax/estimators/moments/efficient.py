@@ -9,15 +9,20 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from censjax.core.inference.sandwich import meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.instrumental import System
 
-# Weights of σ² to the power -2/3 keep nine tenths of the gain, and lean a third less on the fitted variance and on
-# an effect that is the same for everyone.
+# Weights of σ² to the power -2/3 keep nine tenths of the gain, and lean less on the fitted variance.
 _POWER = 2 / 3
+# Weights also change what is estimated if effects differ, and a test misses differences of a few of 2SLS's errors.
+# So they are softened until they leave this share of the variance, which keeps such a bias under one error.
+_LEAST_VARIANCE = 0.54
+# Weights that would leave as little as this all but ignore some rows, whose effect no test can then see. They fade out.
+_IGNORING = (0.1, 0.25)
 # No squared residual counts as more than this many variances, and no fitted log variance lies further from the mean.
 _LARGEST_SQUARE = 12.0
 _LARGEST_INDEX = 3.5
@@ -28,7 +33,7 @@ class Weighting(NamedTuple):
     """Controls with their curves (k, n), factors on the rows' weights (n,) and instruments (m, n).
 
     Attributes:
-        precision: (n,) the factors times the instruments' own reshaping, or None if the variance is constant.
+        precision: (n,) a power of 1 / σ² that has not been softened, or None if the variance is constant.
     """
 
     controls: np.ndarray
@@ -38,7 +43,7 @@ class Weighting(NamedTuple):
 
 
 def efficient_weighting(system: System, curves: Curves, among: Collection[str]) -> Weighting | None:
-    """None if the residuals show neither a curve nor a changing variance. `among` names the controls' variables."""
+    """None if there is neither a curve nor a variance to gain from. `among` names the controls' variables."""
     linear, some, count = system.two_stage, curves.rows, len(system.weights)
     base, weights, mass = system.controls[:, some], system.weights[some], system.survey.weights[some]
     residuals = linear.contrast @ system.plain.columns[:, some]
@@ -58,23 +63,45 @@ def efficient_weighting(system: System, curves: Curves, among: Collection[str]) 
     if not omitted and not varies:
         return None
 
-    factors = precision = _precision(indices[0] + sum(indices[len(groups) :]))
+    by_controls = indices[0] + sum(indices[len(groups) :])
+    by_instruments = sum(indices[1 : len(groups)], np.zeros(count))
+    whole = by_controls + by_instruments
+    power = _softened_power(whole[some], first[:, some], weights)
+    if not power and not omitted:
+        return None
+    factors = _precision(by_controls, power)
     if of_instruments:
-        shape = _precision(sum(indices[1 : len(groups)], np.zeros(count)))
-        precision = factors * shape
-        first = (first - (first @ (system.weights * precision) / (system.weights @ precision))[:, None]) * shape
+        shape = _precision(by_instruments, power)
+        share = system.weights * factors * shape
+        first = (first - (first @ share / share.sum())[:, None]) * shape
     # A curve that the instrument shares with the outcome would bias it, so those of either are partialled out.
     terms = curves.select(base, first[:, some], weights * factors[some], among, omitted)
-    return Weighting(curves.beside(system.controls, terms), factors, first, precision if varies else None)
+    return Weighting(
+        curves.beside(system.controls, terms), factors, first, _precision(whole, _POWER) if varies else None
+    )
 
 
 def _is_binary(column: np.ndarray) -> bool:
     return bool(((column == column.min()) | (column == column.max())).all())
 
 
-def _precision(log_variance: np.ndarray) -> np.ndarray:
+def _softened_power(log_variance: np.ndarray, instruments: np.ndarray, weights: np.ndarray) -> float:
+    """The largest power whose weights leave enough of 2SLS's variance, by the fitted variances."""
+    noise = weights**2 * _precision(log_variance, -1.0)
+
+    def variance(power: float) -> float:
+        precision = _precision(log_variance, power)
+        shaped = (instruments - (instruments @ (weights * precision) / (weights @ precision))[:, None]) * precision
+        return float((shaped**2 @ noise).sum() / (shaped * instruments @ weights).sum() ** 2)
+
+    plain, least = variance(0.0), variance(_POWER)
+    wanted = plain * np.interp(least / plain, _IGNORING, (1.0, _LEAST_VARIANCE))
+    return _POWER if least >= wanted else optimize.brentq(lambda power: variance(power) - wanted, 0.0, _POWER)
+
+
+def _precision(log_variance: np.ndarray, power: float) -> np.ndarray:
     scaled = np.clip(log_variance, -_LARGEST_INDEX, _LARGEST_INDEX)
-    return np.exp(np.multiply(scaled, -_POWER, out=scaled), out=scaled)
+    return np.exp(np.multiply(scaled, -power, out=scaled), out=scaled)
 
 
 class _LogVariance:

@@ -11,13 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from censjax.core.inference.sandwich import meat
+from censjax.core.arrays import add_at
+from censjax.core.inference.sandwich import Clusters, meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.errors import IdentificationError
 from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
 from censjax.inputs.moments.basis import product, whitened
 from censjax.inputs.survey import Survey
+from censjax.results.leverage import enlargement
 from censjax.runtime.passes import ByBlock, blocks, filled, summed
+
+_MOST_CLUSTER_LEVERAGE = 0.9
+# Between these leverages in the instruments, the pooled variance takes the place of a row's own squared residual.
+_POOLING = (0.1, 0.25)
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,14 @@ class Partialled:
     Attributes:
         columns: (1 + m, n) those residuals.
         coefficients: (1 + m, k) of that regression.
-        leverage: (n,) each row's in it, or None if the errors take no account of that.
+        leveraged: whether the errors allow for the leverage of the rows or, if there are `clusters`, of those.
     """
 
     regression: SeriesSmoother
     columns: np.ndarray
     coefficients: np.ndarray
-    leverage: np.ndarray | None
+    leveraged: bool
+    clusters: Clusters | None
 
     def purged(self, instruments: np.ndarray) -> np.ndarray:
         """An orthonormal basis for what some instruments (l, n) add to the controls."""
@@ -41,8 +48,27 @@ class Partialled:
 
     def reduced_form(self, purged: np.ndarray) -> "ReducedForm":
         lever = purged * (self.regression.weights / self.regression.weights.sum())
-        leverage = None if self.leverage is None else self.leverage + np.einsum("ln,ln->n", lever, purged)
-        return ReducedForm(self.columns, purged, lever @ self.columns.T, lever, enlarged_by(leverage, lever.shape[1]))
+        return ReducedForm(self.columns, purged, lever @ self.columns.T, lever, self._enlargement(purged, lever))
+
+    @cached_property
+    def _leverage(self) -> np.ndarray:
+        return leverages(self.regression)
+
+    def _enlargement(self, purged: np.ndarray, lever: np.ndarray) -> np.ndarray:
+        if not self.leveraged:
+            return enlarged_by(None, lever.shape[1])
+        if self.clusters is None:
+            return enlargement(self._leverage + np.einsum("ln,ln->n", lever, purged))
+        # A cluster's leverage is taken along the instruments, where dummies that are nested in it have none.
+        (basis, weights, inverse), (ids, strata) = self.regression, self.clusters
+        fitted, whole = np.zeros((2, len(strata)))
+        for share in lever:
+            controls, own = (add_at(np.zeros((len(part), len(strata))), ids, part * share) for part in (basis, purged))
+            fitted += np.einsum("kg,kg->g", inverse @ controls, controls) + (own**2).sum(axis=0) / weights.sum()
+            whole += np.bincount(ids, share**2 / np.where(weights > 0, weights, 1.0), len(strata))
+        # This is the jackknife's factor, less the one that the plain sandwich has already.
+        leverage = np.minimum(fitted / np.maximum(whole, 1e-300), _MOST_CLUSTER_LEVERAGE)
+        return np.maximum((1 - 1 / len(strata)) / (1 - leverage), 1.0)[ids]
 
 
 class ReducedForm(NamedTuple):
@@ -95,6 +121,25 @@ class Transformation(NamedTuple):
     enlargement: np.ndarray
 
 
+class Influence(NamedTuple):
+    """Each row's effect (q, n) on some estimates.
+
+    Attributes:
+        given: maps some rows (r,) and residuals (1 + m,) of the columns to what the effect (q, r) would be with those.
+    """
+
+    own: ByBlock
+    given: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+    @classmethod
+    def mixing(cls, mix: np.ndarray, parts: "list[Influence]") -> "Influence":
+        """Of linear combinations (q, ·) of the parts' estimates."""
+        return cls(
+            lambda rows: mix @ np.concatenate([part.own(rows) for part in parts]),
+            lambda rows, left: mix @ np.concatenate([part.given(rows, left) for part in parts]),
+        )
+
+
 @dataclass(frozen=True)
 class System:
     """A linear model on n rows.
@@ -122,7 +167,7 @@ class System:
     def partialled(self, controls: np.ndarray, weights: np.ndarray) -> Partialled:
         regression = SeriesSmoother.of(controls, weights)
         coefficients, residuals = regressed(regression, self.columns)
-        return Partialled(regression, residuals, coefficients, leverages(regression) if self.leveraged else None)
+        return Partialled(regression, residuals, coefficients, self.leveraged, self.survey.clusters)
 
     @cached_property
     def plain(self) -> Partialled:
@@ -160,7 +205,7 @@ class System:
         """(p,). The controls' are those of least squares, given the slopes."""
         return self.restore @ np.r_[slopes.contrast @ self.plain.coefficients, slopes.estimates]
 
-    def influence(self, slopes: Slopes) -> ByBlock:
+    def influence(self, slopes: Slopes) -> Influence:
         """(p, n) each row's, on `coefficients`."""
         part, enlarged = self.plain, self.two_stage.form.enlargement
         direct, through_slopes = np.split(self.restore, [len(self.controls)], axis=1)
@@ -172,16 +217,17 @@ class System:
             slopes.contrast,
             enlarged,
         )
-        mix = np.hstack([direct, through_slopes])
-        return lambda rows: mix @ np.concatenate([of_controls(rows), of_slopes(rows)])
+        return Influence.mixing(np.hstack([direct, through_slopes]), [of_controls, of_slopes])
 
-    def denominator(self, slopes: Slopes) -> ByBlock:
+    def denominator(self, slopes: Slopes) -> Influence:
         """(1, n) each row's influence on the logarithm of the first stage's determinant."""
         pairs = zip(slopes.inverse, np.eye(len(self.columns))[1:], strict=True)
         parts = [self.scores(slopes.form, row[None], column) for row, column in pairs]
-        return lambda rows: sum((part(rows) for part in parts), np.zeros((1, len(self.weights[rows]))))
+        # With no endogenous regressor the determinant is 1.
+        parts = parts or [self.scores(slopes.form, np.zeros((1, 0)), slopes.contrast)]
+        return Influence.mixing(np.ones((1, len(parts))), parts)
 
-    def scores(self, form: ReducedForm, mix: np.ndarray, contrast: np.ndarray) -> ByBlock:
+    def scores(self, form: ReducedForm, mix: np.ndarray, contrast: np.ndarray) -> Influence:
         """(q, n) each row's influence on mix @ form.coefficients @ contrast."""
         fitted = form.coefficients @ contrast
 
@@ -190,14 +236,18 @@ class System:
 
         return self._scores(lambda rows: product(mix, form.lever[:, rows]), residuals, contrast, form.enlargement)
 
-    def _scores(self, lever: ByBlock, residuals: ByBlock, contrast: np.ndarray, enlarged: np.ndarray) -> ByBlock:
+    def _scores(self, lever: ByBlock, residuals: ByBlock, contrast: np.ndarray, enlarged: np.ndarray) -> Influence:
+        own = self._own_scores(lever, residuals, contrast, enlarged)
+        return Influence(own, lambda rows, left: lever(rows) * (contrast @ left))
+
+    def _own_scores(self, lever: ByBlock, residuals: ByBlock, contrast: np.ndarray, enlarged: np.ndarray) -> ByBlock:
         """(q, n) each row's influence on lever @ (contrast @ columns), which leaves these residuals (n,)."""
         count, moved = len(self.weights), self.transformation
 
         def as_if_seen(rows: slice) -> np.ndarray:
             return lever(rows) * (residuals(rows) * enlarged[rows])
 
-        if self.first_step:
+        if self.first_step and len(lever(slice(1))):
             whole = self.first_step(as_if_seen(slice(None)))
             return lambda rows: whole[:, rows]
         if not moved or not contrast[moved.gappy].any() or not (mean := moved.regression):
@@ -208,7 +258,9 @@ class System:
 
         def transformed(rows: slice) -> np.ndarray:
             surprise, own = product(contrast[None, moved.gappy], moved.residuals[:, rows])[0], residuals(rows)
-            if self.leveraged:
+            if self.leveraged and self.survey.clusters:
+                own, surprise = own * enlarged[rows], surprise * enlarged[rows]
+            elif self.leveraged:
                 own = (own - surprise * moved.inverse[rows]) * enlarged[rows]
                 surprise = surprise * moved.enlargement[rows]
                 own += surprise * moved.inverse[rows]
@@ -216,11 +268,34 @@ class System:
 
         return transformed
 
-    def covariance(self, *influences: ByBlock) -> np.ndarray:
+    def covariance(self, *influences: Influence) -> np.ndarray:
         """Of the estimates that have these influences, one after another."""
-        stacked = ((np.concatenate([part(rows) for part in influences]), rows) for rows in blocks(len(self.weights)))
-        return meat(stacked, self.survey.clusters)
+        places, pooled, roots = self._sparse_rows
+
+        def own(rows: slice) -> tuple[np.ndarray, slice]:
+            stacked = np.concatenate([part.own(rows) for part in influences])
+            return stacked * np.sqrt(1 - pooled[rows]) if len(places) and not self.survey.clusters else stacked, rows
+
+        spread = meat(map(own, blocks(len(self.weights))), self.survey.clusters)
+        for left in roots:
+            stacked = np.concatenate([part.given(places, left) for part in influences])
+            spread += stacked * pooled[places] @ stacked.T
+        return spread
+
+    @cached_property
+    def _sparse_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows that an instrument nearly singles out, whose residuals say nothing of their variance.
+
+        Also returns each row's share (n,) of the pooled covariance of the residuals, and a root of that.
+        """
+        form = self.reduced_form
+        leverage = np.einsum("ln,ln->n", form.lever, form.instruments)
+        if self.survey.cov_type != "robust" or leverage.max() <= _POOLING[0]:
+            return np.zeros(0, dtype=int), np.zeros(0), np.zeros((0, len(self.columns)))
+        left = (form.columns - form.coefficients.T @ form.instruments) * form.enlargement
+        root = np.linalg.qr((left * np.sqrt(self.weights / self.weights.sum())).T, mode="r")
+        return np.flatnonzero(leverage > _POOLING[0]), np.interp(leverage, _POOLING, (0.0, 1.0)), root
 
     def whole(self, slopes: Slopes) -> np.ndarray:
         """`influence` as one array."""
-        return filled(len(self.restore), len(self.weights), self.influence(slopes))
+        return filled(len(self.restore), len(self.weights), self.influence(slopes).own)

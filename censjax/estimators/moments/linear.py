@@ -69,6 +69,12 @@ class LinearFit:
         spare = len(system.reduced_form.instruments) - len(self.slopes.estimates)
         return ratios if self.roots is None else replace(ratios, spare=spare, roots=self.roots)
 
+    @property
+    def suits_wald(self) -> bool:
+        """Whether the instruments are strong enough for that, as they are and as they were weighted."""
+        count = len(self.slopes.estimates)
+        return self.strength.suits_wald and (not self.weighting or Strength(count / self.ratios.noise).suits_wald)
+
     def refit(self, factors: np.ndarray) -> np.ndarray:
         """The coefficients with the rows' weights multiplied by `factors` (n,). The instruments stay as they are."""
         return System.coefficients(*self._reweighted(factors))
@@ -134,16 +140,16 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
     if not model.endogenous:
         return linear("no regressor is endogenous, and other weights would change what least squares estimates")
     if strength.is_weak:
-        return linear("the instruments are weak")
-    if weights.sum() ** 2 / (weights @ weights) < max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * len(model.regressors)):
+        return linear(f"the instruments are weak (effective F {strength.least:.1f})")
+    if _effective(weights) < max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * len(model.regressors)):
         return linear("the rows are few for the parameters")
-    if survey.df is not None and survey.df < _LEAST_CLUSTERS:
+    if survey.clusters and min(survey.df or 0, _effective(np.bincount(survey.clusters.ids, weights))) < _LEAST_CLUSTERS:
         return linear("the clusters are few")
     if not model.has_constant:
         return linear("the model has no constant")
     weighting = efficient_weighting(system, curves or systems.curves(), model.control_variables)
     if weighting is None:
-        return linear("the residuals show no change in variance to gain from")
+        return linear("the residuals show nothing that could safely be gained from")
 
     plain, part = system.two_stage, _weighted(system, weighting)
     slopes = system.slopes(part, weighting.instruments)
@@ -159,14 +165,21 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
     gains = np.linalg.eigvals(np.linalg.solve(spread[1, 1], spread[0, 0])).real
     if gains.mean() > _LEAST_GAIN or gains.max() > 1 / _LEAST_GAIN:
         return linear("the efficient ones would be no more precise")
+    pvalues = []
     for place, rival in enumerate(rivals, 1):
         gap, noise = slopes.estimates - rival.estimates, spread[0, 0] - spread[0, place] - spread[place, 0]
-        pvalue = joint_pvalue(float(gap @ np.linalg.solve(noise + spread[place, place], gap)), count, survey.df)
-        if pvalue < _DISAGREEMENT:
+        statistic = float(gap @ np.linalg.solve(noise + spread[place, place], gap))
+        pvalues.append(joint_pvalue(statistic, count, survey.df))
+        if pvalues[-1] < _DISAGREEMENT:
             cause = "the efficient estimate disagrees with them" if place == 1 else "the effect varies with the noise"
-            return linear(f"{cause} (Hausman test, p = {pvalue:.2g})")
-    reason = "as the instruments are strong and the estimate agrees with that of the linear moments"
+            return linear(f"{cause} (Hausman test, p = {pvalues[-1]:.2g})")
+    reason = f"as the instruments are strong; Hausman test against the linear moments, p = {pvalues[0]:.2g}"
     return LinearFit(systems, system, slopes, strength, reason, weighting)
+
+
+def _effective(weights: np.ndarray) -> float:
+    """Kish's effective number."""
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def _weighted(system: System, weighting: Weighting) -> Partialled:

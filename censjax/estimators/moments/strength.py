@@ -1,19 +1,21 @@
 """How strong the instruments are, and how to combine weak ones."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from censjax.estimators.moments.instrumental import Slopes, System
+from censjax.estimators.moments.instrumental import ReducedForm, Slopes, System
 
 # Below the first of these first-stage Fs the instruments are weak. A 5% Wald test keeps its size only from about the
 # second on (Lee, McCrary, Moreira and Porter).
 _STRONG = 50.0
 _SAFE_FOR_WALD = 100.0
+_DOUBT = 10.0
 
 
 class Strength(NamedTuple):
-    """The least first-stage F, after discounts for many instruments and few clusters."""
+    """The least effective first-stage F (Montiel Olea and Pflueger), less for many instruments or few clusters."""
 
     least: float
 
@@ -21,7 +23,11 @@ class Strength(NamedTuple):
     def of(cls, system: System) -> "Strength":
         # Each further instrument adds to the bias of two-stage least squares.
         discount = _few_clusters(system) / max(1.0, len(system.reduced_form.instruments) / 3)
-        return cls(float(first_stages(system).min(initial=np.inf) * discount))
+        # Unlike a Wald statistic, this is not at the mercy of the one level whose variance came out smallest.
+        stages = _stages(system, system.reduced_form)
+        strengths = [total @ total / np.trace(spread) * len(total) / spare for total, spread, spare in stages]
+        identified = len(system.reduced_form.instruments) >= len(system.columns) - 1
+        return cls(float(min(strengths, default=np.inf if identified else 0.0) * discount))
 
     @property
     def is_weak(self) -> bool:
@@ -32,24 +38,24 @@ class Strength(NamedTuple):
         return self.least >= _SAFE_FOR_WALD
 
 
-def first_stages(system: System, plain: bool = False) -> np.ndarray:
-    """(m,) each regressor's robust first-stage F, given the others (Sanderson and Windmeijer).
+def first_stages(system: System) -> np.ndarray:
+    """(m,) each regressor's robust first-stage F. Like other packages, it takes no account of leverage."""
+    form = system.reduced_form._replace(enlargement=np.broadcast_to(1.0, len(system.weights)))
+    strengths = [total @ np.linalg.lstsq(spread, total)[0] / spare for total, spread, spare in _stages(system, form)]
+    return np.array(strengths) if strengths else np.zeros(len(system.columns) - 1)
 
-    With `plain` it takes no account of leverage, like other packages.
-    """
-    form = system.reduced_form
-    form = form._replace(enlargement=np.broadcast_to(1.0, len(system.weights))) if plain else form
+
+def _stages(system: System, form: ReducedForm) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Each regressor's first stage (l,) given the others, with its covariance and df (Sanderson and Windmeijer)."""
     stages = form.coefficients[:, 1:]
     (instruments, count), sizes = stages.shape, np.maximum(np.linalg.norm(stages, axis=0), 1e-300)
-    strengths, stages = np.zeros(count), stages / sizes
+    stages = stages / sizes
     for place in range(count if instruments >= count else 0):
         others, contrast = np.arange(count) != place, np.ones(count)
         contrast[others] = -np.linalg.lstsq(stages[:, others], stages[:, place])[0]
         spread = system.covariance(system.scores(form, np.eye(instruments), np.r_[0.0, contrast / sizes]))
         # A first stage that fits exactly has no noise at all.
-        total, spread = stages @ contrast, spread + 1e-24 * np.eye(instruments)
-        strengths[place] = total @ np.linalg.lstsq(spread, total)[0] / (instruments - count + 1)
-    return strengths
+        yield stages @ contrast, spread + 1e-24 * np.eye(instruments), instruments - count + 1
 
 
 def limited_information(system: System) -> tuple[Slopes, tuple[float, float]]:
@@ -65,8 +71,9 @@ def limited_information(system: System) -> tuple[Slopes, tuple[float, float]]:
 
     by_column = _inverse_root(np.einsum("aibi->ab", spread) / count)
     between = np.einsum("aibj,ab->ij", spread, by_column.T @ by_column) / width
-    # Few clusters cannot tell the variances of many instruments apart.
-    doubt = min(1.0, 2 * count / (system.survey.df or int(np.count_nonzero(system.weights))))
+    # Few clusters, or levels with few rows, cannot tell the variances of many instruments apart.
+    sparseness = np.sum(np.einsum("ln,ln->n", form.lever, form.instruments) ** 2) / count
+    doubt = min(1.0, max(2 * count / (system.survey.df or np.inf), _DOUBT * float(sparseness)))
     by_instrument = _inverse_root((1 - doubt) * between + doubt * np.eye(count))
     by_column = _inverse_root(np.einsum("aibj,ij->ab", spread, by_instrument.T @ by_instrument) / count)
     axes, roots, _ = np.linalg.svd(by_instrument @ form.coefficients @ by_column.T, full_matrices=False)

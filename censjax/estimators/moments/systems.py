@@ -45,7 +45,7 @@ class Systems:
             weights=survey.weights * self.data.observed,
             survey=survey,
             restore=restore,
-            leveraged=survey.allows_for_leverage and not survey.clusters and not self._is_level(controls),
+            leveraged=survey.allows_for_leverage and bool(survey.clusters or not self._is_level(controls)),
         )
 
     def _is_level(self, controls: np.ndarray) -> bool:
@@ -79,7 +79,8 @@ class Systems:
         values, inverse = complete.columns[gappy], observed / np.where(observed, probability, 1.0)
         series, leverage = regression if isinstance(regression, SeriesSmoother) else None, None
         if series:
-            residuals, leverage = regressed(series, values)[1], leverages(series) if complete.leveraged else None
+            by_row = complete.leveraged and not self.data.survey.clusters
+            residuals, leverage = regressed(series, values)[1], leverages(series) if by_row else None
         else:
             # A kernel would blur the columns' linear parts, which the residual does not have.
             residuals = regressed(SeriesSmoother.of(self.data.basis.values, complete.weights), values)[1]

@@ -1,5 +1,6 @@
 """From a formula to a linear conditional-moment model, in which endogenous variables may be missing."""
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -208,7 +209,7 @@ def _check_identified(
             "linear combination of the other regressors."
         )
     if lost([*controls, *endogenous, _OUTCOME]):
-        raise DataError(f"The regressors fit {outcome!r} exactly, so the likelihood has no maximum.")
+        raise DataError(f"The regressors fit {outcome!r} exactly, so there is no error to estimate.")
     listed = [name for name in instruments if name not in controls]
     useless = lost(controls + listed)
     excluded = [name for name in listed if name not in useless]
@@ -240,7 +241,7 @@ def _conditioning_variables(
         values = variables[inner.column] if inner.column else inner.evaluate(variables, scope)
         # Smoothing would blur a step, or an instrument that is nothing but a shape in the controls.
         shape = factor.code not in written and {control.column for control in controls}.issuperset(names)
-        step = np.ndim(values) == 1 and not inner.column and len(pd.unique(np.asarray(values))) <= FEW_VALUES
+        step = np.ndim(values) == 1 and not _is_polynomial(inner) and len(pd.unique(np.asarray(values))) <= FEW_VALUES
         if not factor.column and bare.issuperset(names) and not shape and not step:
             continue
         if categorical or isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
@@ -251,3 +252,21 @@ def _conditioning_variables(
             chosen |= {name: variables[name] for name in names}
         of_controls = frozenset(chosen) if factor.code in written else of_controls
     return chosen, of_controls
+
+
+def _is_polynomial(expression: Expression) -> bool:
+    """A square can take few values about one origin and many about another, and is no step about either."""
+    arithmetic = (
+        ast.BinOp,
+        ast.UnaryOp,
+        ast.Add,
+        ast.Sub,
+        ast.Mult,
+        ast.Pow,
+        ast.USub,
+        ast.Name,
+        ast.Constant,
+        ast.Load,
+    )
+    wrappers = expression.calls("I")
+    return all(isinstance(node, arithmetic) or node in wrappers for node in ast.walk(expression.tree))

@@ -28,7 +28,10 @@ class _Effect(NamedTuple):
     slopes: np.ndarray
 
 
-def average_partial_effects(state: SELState, prediction: RowCallable | None) -> Coefficients:
+def average_partial_effects(
+    state: SELState, reported: np.ndarray, prediction: RowCallable | None
+) -> tuple[Coefficients, np.ndarray]:
+    """The effects (e,), and their derivatives (e, p) in the coefficients, whose covariance is `reported`."""
     model, data, coefficients = state.model, state.data, state.surface.coefficients
     if isinstance(model, LinearModel):
         if prediction is not None:
@@ -57,9 +60,9 @@ def average_partial_effects(state: SELState, prediction: RowCallable | None) -> 
     means = values @ shares
     influence = (values - means[:, None]) * shares + slopes @ state.influence
     covariance = meat([(influence, slice(None))], data.survey.clusters)
-    if data.survey.cov_type == "hessian":
-        covariance += slopes @ (state.surface.hessian_covariance - state.influence @ state.influence.T) @ slopes.T
-    return Coefficients(tuple(effect.name for effect in effects), means, covariance)
+    # The reported covariance of the coefficients need not be the plain sandwich.
+    covariance += slopes @ (reported - meat([(state.influence, slice(None))], data.survey.clusters)) @ slopes.T
+    return Coefficients(tuple(effect.name for effect in effects), means, covariance), slopes
 
 
 def _of_formula(

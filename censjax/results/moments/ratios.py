@@ -6,7 +6,7 @@ Anderson and Rubin. With spare instruments it takes the conditional law of Morei
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -37,6 +37,12 @@ class Ratios:
     df: int | None
     spare: int = 0
     roots: tuple[float, float] = (0.0, np.inf)
+
+    def combined(self, names: tuple[str, ...], slopes: np.ndarray, more: np.ndarray) -> "Ratios":
+        """Linear combinations (e, p) of the estimates, which have a further covariance (e, e) of their own."""
+        covariance = slopes @ self.coefficients.covariance @ slopes.T + more
+        combinations = Coefficients(names, slopes @ self.coefficients.estimates, covariance)
+        return replace(self, coefficients=combinations, cross=slopes @ self.cross)
 
     def statistic(self, gaps: np.ndarray, slopes: np.ndarray) -> float:
         """The test of r linear restrictions with these slopes (r, p), which the estimates miss by `gaps` (r,)."""

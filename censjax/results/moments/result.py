@@ -87,7 +87,12 @@ class SELResult(Result):
                 the (first) moment is the outcome minus its prediction.
         """
         with jax.enable_x64(True):
-            return average_partial_effects(self._state, prediction).tidy(alpha, self.df_inference)
+            effects, slopes = average_partial_effects(self._state, self._coefficients.covariance, prediction)
+        wald = effects.tidy(alpha, self.df_inference)
+        if self._when_weak is None:
+            return wald
+        own = effects.covariance - slopes @ self._coefficients.covariance @ slopes.T
+        return wald.assign(**self._when_weak.combined(effects.names, slopes, own).columns(alpha))
 
     def specification_test(self) -> Test:
         """Test that the moment's mean is zero at every value of the conditioning variables."""
@@ -150,7 +155,10 @@ class SELResult(Result):
                 "SEL": f"{self.llf:.4f}; inner problems: {len(sizes):,}, {inner}",
             }
         if self.weak_instruments:
-            facts["Tests"] = "p-values and intervals allow for weak instruments, which the standard errors cannot"
+            facts["Tests"] = (
+                "z or t, p and the intervals come from the linear moments and allow for weak instruments, which the "
+                "standard errors cannot. For the controls they are cautious"
+            )
         if self.missing_data:
             chance = self.response_probability
             facts["Missing data"] = self.missing_data
@@ -176,7 +184,9 @@ class SELResult(Result):
             two_stage = checks.two_stage.ratios.coefficients
             table = table.assign(**{"2SLS": two_stage.estimates, "its err.": two_stage.errors})
         names = list(checks.first_stage)
-        table = table.loc[names].assign(**{"first-stage F": [f"{f:,.1f}" for f in checks.first_stage.values()]})
+        table = table.loc[names].assign(
+            **{"first-stage F": [f"{f:,.1f}" if f < 1e12 else "exact" for f in checks.first_stage.values()]}
+        )
         rows = " on the complete rows" * bool(self.missing_data)
         level = f"{100 * (1 - alpha):g}% {'weak-instrument' if self.weak_instruments else 'profile'} set"
         sets = {f"{level}, {name}": self._set_in_words(name, alpha) for name in names}
