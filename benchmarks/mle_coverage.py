@@ -63,13 +63,11 @@ def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> s
         fit = cj.mle(formula, frame, **sampling)
         low, high = fit.conf_int().to_numpy()[1:].T
         covered = (low <= [1, 0.5]) & (high >= [1, 0.5])
-        # Where the default chose the normal law, its estimate is the normal MLE.
-        refit = design == "normal" and fit.dist != "normal"
-        plain = cj.mle(formula, frame, dist="normal", **sampling) if refit else fit
-        records.append((fit.dist == "normal", *covered, fit.params["x"], fit.bse["x"], plain.params["x"]))
-    chosen, slope, control, estimate, error, plain_estimate = np.array(records).T
+        plain = cj.mle(formula, frame, dist="normal", **sampling) if design == "normal" else fit
+        records.append((*covered, fit.params["x"], fit.bse["x"], plain.params["x"]))
+    slope, control, estimate, error, plain_estimate = np.array(records).T
     ratio = f"{estimate.var() / plain_estimate.var():.3f}" if design == "normal" else ""
-    figures = [chosen.mean(), estimate.mean() - 1, estimate.std(), error.mean(), slope.mean(), control.mean()]
+    figures = [estimate.mean() - 1, estimate.std(), error.mean(), slope.mean(), control.mean()]
     return f"| {design} | {rows:,} | {share:.0%} | " + " | ".join(f"{f:z.3f}" for f in figures) + f" | {ratio} |"
 
 
@@ -83,8 +81,8 @@ def main() -> None:
     parser.add_argument("--mixed", action="store_true", help="also hide 15%% of x at random, and fit the mixed model")
     options = parser.parse_args()
     print(f"{options.reps} replications. {machine()}")
-    print("| Design | Rows | Censored | Normal law | Bias | Sd | Mean error | Covers β | Covers γ | Variance ratio |")
-    print("|---" * 10 + "|")
+    print("| Design | Rows | Censored | Bias | Sd | Mean error | Covers β | Covers γ | Variance ratio |")
+    print("|---" * 9 + "|")
     for rows in options.rows:
         for design in options.designs:
             for share in options.shares:

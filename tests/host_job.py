@@ -25,6 +25,10 @@ def censored_fit(data, **options):
     return cj.mle(formula, data, weights="wt", cluster="psu", strata="stratum", **options)
 
 
+def joint_fit(data, **options):
+    return cj.mle("I(y > 2) ~ cens(x, lower=0) + w0", data, family="logit", dist="normal", weights="wt", **options)
+
+
 def numbers(fit):
     return [*fit.params, *fit.bse, fit.llf, fit.nobs]
 
@@ -46,6 +50,8 @@ if __name__ == "__main__":
     )
     own = survey_frame()[slice(0, 4000) if host == 0 else slice(4000, None)]
     results = {"mle": numbers(censored_fit(own, devices="all")), "sel": numbers(sel_fit(devices="all"))}
+    results["joint"] = numbers(joint_fit(own, devices="all"))
+    results["local"] = numbers(joint_fit(survey_frame(), devices="local"))
     results["runs"] = sample_mean_runs()
     try:
         censored_fit(own.assign(wt=1.0 - 2 * host), devices="all")

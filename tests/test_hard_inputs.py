@@ -18,6 +18,10 @@ def linear_moment(p, row):
 
 FORMULAS = {
     "mle": lambda more, data, **o: cj.mle(f"y ~ cens(x, lower=floor) + w{more}", data, **o),
+    "tobit": lambda more, data, **o: cj.mle(f"cens(y, upper=3) ~ x + w{more}", data, **o),
+    "probit": lambda more, data, **o: cj.mle(
+        f"I(y > 2) ~ cens(x, lower=floor) + w{more}", data, family="probit", dist="normal", **o
+    ),
     "ols": lambda more, data, **o: cj.ols(f"y ~ cens(x, lower=floor) + w{more}", data, method="proxy", **o),
     "sel": lambda more, data, **o: cj.sel(f"y ~ [x ~ z] + w{more}", data, **o),
 }

@@ -1,6 +1,7 @@
 """The default's choice of law, the other laws and the tests on them."""
 
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from samples import (
 from scipy import special, stats
 
 import censjax as cj
+from censjax.core.likelihood.laws import LAWS
+from censjax.core.likelihood.laws.law import Components, Law
 
 BOUND = "y ~ cens(x, lower=0) + w0 + w1"
 MIXED = "y ~ cens(x, lower=0, mixed=True) + w0 + w1"
@@ -138,6 +141,39 @@ def test_a_mixture_is_found_although_a_subsample_misleads(monkeypatch):
     frame.loc[frame.index[frame["x"] > 0][[0, 1, 3, 5]], "rare"] = 1.0
     fit = cj.mle(f"{BOUND} + rare", frame, dist="mixture", components=2, error_variance="rare")
     assert abs(fit.params["x"] - 1) < 3 * fit.bse["x"] < 0.06
+
+
+@dataclass(frozen=True)
+class Contaminated(Law):
+    """A tenth of the disturbances have a wider law, by a ratio whose log is the one trait."""
+
+    name, title = "contaminated", "contaminated normal law"
+
+    def trait_count(self, variables):
+        return self.size - 1
+
+    def components(self, traits, variables):
+        return Components(np.log([0.9, 0.1]), [0.0] * variables, [traits[0] * np.arange(2)] * variables)
+
+    def candidates(self):
+        return [Contaminated(2)]
+
+    def starts(self, smaller, variables):
+        yield np.ones(1), np.zeros(variables)
+
+
+def test_a_new_law_is_one_object(monkeypatch):
+    def contaminated(normal, w0):
+        return normal * np.where(np.arange(len(normal)) % 10, 1, 3)
+
+    monkeypatch.setitem(LAWS, "contaminated", Contaminated())
+    for formula, bend, title in (
+        (BOUND, "bend_v", "components"),
+        ("cens(y, lower=0) ~ truth + w0 + w1", "bend_e", "error_components"),
+    ):
+        fit = cj.mle(formula, censored_frame(4000, lower=0, **{bend: contaminated}), dist="contaminated")
+        assert np.abs((fit.params - TRUTH) / fit.bse).max() < 3 and fit.impute(1).notna().all(axis=None)
+        np.testing.assert_allclose(fit.equations[title]["estimate"][["sd_1", "sd_2"]], [1, 3], rtol=0.1)
 
 
 def test_the_bic_keeps_one_component_for_normal_data():

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from host_job import censored_fit, numbers, sample_mean_runs, sel_fit, survey_frame
+from host_job import censored_fit, joint_fit, numbers, sample_mean_runs, sel_fit, survey_frame
 from samples import censored_arrays, censored_frame
 
 import censjax as cj
@@ -73,6 +73,7 @@ def test_two_hosts_with_two_devices_each_match_one_process(whole, tmp_path):
     hosts = in_own_network(f"{job} 0 > {held} & {job} 1; wait; cat {held}")
     assert len(hosts) == 2 and hosts[0] == hosts[1]
     np.testing.assert_allclose(hosts[0]["mle"], numbers(whole), rtol=1e-9)
+    np.testing.assert_allclose([hosts[0]["joint"], hosts[0]["local"]], [numbers(joint_fit(survey_frame()))] * 2, 1e-7)
     np.testing.assert_allclose(hosts[0]["sel"], numbers(sel_fit()), rtol=1e-9)
     assert hosts[0]["runs"] == sample_mean_runs() and "On host 1: The weights 'wt' are negative" in hosts[0]["error"]
 

@@ -5,6 +5,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -82,9 +83,16 @@ def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iter
             return [work(*task) for task in tasks[first : first + length]]
 
     length = int(np.clip(len(tasks) // (2 * workers), 1, _LONGEST_RUN))
-    with blas_threads_at_most(max(cores() // 2, 1)), ThreadPoolExecutor(workers) as pool:
+    pool = _pool(os.getpid(), workers)
+    with blas_threads_at_most(max(cores() // 2, 1)):
         for results in in_order((pool.submit(run, first) for first in range(0, len(tasks), length)), 2 * workers):
             yield from results
+
+
+@cache
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
+    """Starting threads anew would take half of a small pass. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(workers, "censjax")
 
 
 def in_order(tasks: Iterator[Future[T]], ahead: int) -> Iterator[T]:

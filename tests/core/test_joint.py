@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from joint_samples import population
+from joint_samples import CASES, population
 from scipy import integrate, optimize, special, stats
 
-from censjax import DataError, OptionError, core
+from censjax import DataError, OptionError, core, mle
 from censjax.core.likelihood.integrals import integration_rule, log_box, log_pair
 
 RECTANGLES = [
@@ -95,6 +95,28 @@ def test_a_tobit_needs_no_censored_regressor():
 
     best = optimize.minimize(loss, np.ones(3), method="Nelder-Mead", tol=1e-9)
     np.testing.assert_allclose([*fit.coef, fit.params.sigma_e, -fit.loglik], [*best.x, best.fun], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["logit", "probit", "poisson", "endogenous", "square", "interaction"])
+def test_other_families_bases_and_instruments_match_the_formula_fits(name):
+    frame, (formula, _, options) = population(400), CASES[name]
+    x, W = frame["d" if name == "endogenous" else "a"], np.c_[np.ones(400), frame["w"]]
+    extras = {
+        "endogenous": {"Z": np.c_[W, frame["z"]], "endogenous": [0]},
+        "square": {"basis": jnp.square},
+        "interaction": {"modifiers": {0: W}},
+    }
+    y, ends = frame[formula.split()[0]].to_numpy(), (np.minimum(x, 0.7).to_numpy(), np.where(x < 0.7, x, np.inf))
+    fit, expected = (
+        core.fit_joint(y, ends, W, **options, **extras.get(name, {})),
+        mle(formula, frame, dist="normal", **options),
+    )
+    order = [*expected.params.index.drop(["Intercept", "w"]), "Intercept", "w"]
+    assert fit.converged and fit.loglik == pytest.approx(expected.llf, abs=1e-5)
+    np.testing.assert_allclose(fit.coef, expected.params[order], atol=1e-5)
+    np.testing.assert_allclose(fit.cov, expected.cov_params().loc[order, order], rtol=1e-3, atol=1e-8)
+    np.testing.assert_allclose(fit.params.theta[0], expected.equations["regressor"]["estimate"], atol=1e-5)
+    assert (fit.integration_error < 1e-4).all()
 
 
 def test_bad_shapes_and_options_are_named():

@@ -40,6 +40,7 @@ class Bumps:
             bump = piece._replace(
                 intercept=piece.intercept + centre[-1] * jnp.exp(piece.log_sd),
                 log_sd=piece.log_sd + log_width[-1] if continuous else piece.log_sd,
+                log_diagonal=plus(piece.log_diagonal, log_width[:-1]),
                 mean=plus(piece.mean, times(piece.root, centre)),
                 root=[[dot([entry], [jnp.exp(log_width[j])]) for j, entry in enumerate(line)] for line in piece.root],
             )

@@ -37,7 +37,7 @@ def _slopes(model: Model, over_law: bool, at: Scalars, row: Scalars) -> Array:
 
     def at_point(x: Array) -> Array:
         # Moving a regressor leaves its error v, and so the term κ'v, where it is.
-        structural = jax.grad(lambda x: dot(structural_slopes(at, row)[1:], model.features(x, row)))(x)
+        structural = jax.grad(lambda x: dot(structural_slopes(model, at, row)[1:], model.features(x, row)))(x)
         by_index, by_scale = jax.grad(model.family.mean, (0, 1))(piece.outcome_index(model, x, row), piece.log_sd)
         return jnp.append(by_index * jnp.concatenate([structural, jnp.array([1.0, *model.features(x, row)])]), by_scale)
 

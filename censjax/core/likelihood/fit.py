@@ -54,7 +54,8 @@ def fit_arrays(
     """x is (K, n), and each design (k, n). The shapes are the regressors and then the basis, in the data's units."""
     rows, count, weights = len(weights), model.regressors, weights / weights.mean()
     layout = model.layout({name: len(design) for name, design in designs.items()})
-    centre, spread = jax.lax.stop_gradient(jax.vmap(Recorded.standard, (0, None))(x, weights))
+    centred = _has_constant(designs["gamma"]) & _has_constant(designs[model.design("theta")])
+    centre, spread = jax.lax.stop_gradient(jax.vmap(Recorded.standard, (0, None, None))(x, weights, centred))
     x, shared = x.standardised(centre[:, None], spread[:, None]), {"centre": centre, "spread": spread}
     seen = jnp.append(~x.hidden @ weights, ~y.hidden @ weights)
     scaling, start = _scaled(model, *jax.lax.stop_gradient((y, x, designs, weights, shared, seen / rows)))
@@ -65,9 +66,8 @@ def fit_arrays(
     sample = scaling.block(model, Pattern((True,) * count, sides[-1]), y, x, designs, weights).sharing(shared)
     sample.columns["kind"] = 1.0 * len(sides) * x.hidden.sum(axis=0) + y.hidden
     if count > 1:
-        sample.columns["order"] = 1.0 * (
-            jnp.argsort(x.hidden, axis=0, stable=True)[:, None] == np.arange(count)[:, None]
-        )
+        order = jnp.argsort(x.hidden, axis=0, stable=True)
+        sample.columns["order"] = 1.0 * (order[:, None] == np.arange(count)[:, None])
         sample.columns["scramble"] = jax.random.uniform(jax.random.key(seed), (rows,))
     noisy = any(row.approximate for row in any_row.rows)
 
@@ -94,9 +94,12 @@ def fit_arrays(
     cov, loglik = meat([(moves[0], slice(None))], clusters), solution.derivatives.value
     error = jnp.abs((moves[1] - moves[0]).sum(axis=1)) if noisy else jnp.zeros_like(coef)
     sets = profile_sets(profiles, frozen, found, coef, jacobian, inverse, cov, radius=1.0)
-    return ArrayFit(
-        coef, cov, loglik + scaling.log_jacobian(seen[-1], seen[:-1]), error, sets, solution, parked, layout, scaling
-    )
+    loglik += scaling.log_jacobian(seen[-1], seen[:-1])
+    return ArrayFit(coef, cov, loglik, error, sets, solution, parked, layout, scaling)
+
+
+def _has_constant(design: Array) -> Array:
+    return ((design == design[:, :1]) & (design != 0)).all(axis=1).any()
 
 
 def _scaled(
@@ -104,12 +107,15 @@ def _scaled(
 ) -> tuple[Scaling, dict[str, Array]]:
     """The map is a constant to JAX, since the fit does not depend on it."""
     count, centre, spread = model.regressors, shared["centre"], shared["spread"]
-    features = jax.vmap(lambda values: jnp.array([1.0, *model.features(values, shared)]), 1, 1)(x.guess())
-    shapes = jnp.eye(len(features))[1:].at[:count].multiply(spread[:, None]).at[:count, 0].set(centre)
-    terms = [(shape @ features)[None] * designs.get(model.design(f"beta_{t}"), 1.0) for t, shape in enumerate(shapes)]
-    columns = Columns(
-        features, model.family.guess(y, y.standard(weights)[1]), jnp.concatenate([features[:0], *terms]), designs
-    )
+    features = jnp.concatenate([jnp.ones((1, len(weights))), x.guess()])
+    if model.basis:
+        features = jax.vmap(lambda values: jnp.array([1.0, *model.features(values, shared)]), 1, 1)(features[1:])
+    axes = np.eye(len(features))
+    shapes = [centre[j] * axes[0] + spread[j] * axes[1 + j] for j in range(count)] + list(axes[1 + count :])
+    values = [centre[j] + spread[j] * features[1 + j] for j in range(count)] + list(features[1 + count :])
+    terms = [value[None] * designs.get(model.design(f"beta_{t}"), 1.0) for t, value in enumerate(values)]
+    y_spread = y.standard(weights)[1] if not model.limits_only else 0.0
+    columns = Columns(features, model.family.guess(y, y_spread), jnp.concatenate([features[:0], *terms]), designs)
 
     def weighted(weights: Array) -> Columns:
         return jax.tree.map(lambda column: column * jnp.sqrt(weights), columns)

@@ -77,9 +77,7 @@ def censored_loglik(
     require_x64()
     model, y, x, designs, ones = _gather(y, x, side, W, Z, Q, pile, None, mixed=params.eta is not None)
     layout, columns = model.layout({n: len(d) for n, d in designs.items()}), {"x_side": x.side, "x_pile": x.pile}
-    sample = Block(
-        designs, columns | {"y": y.value, "x": x.value}, ones, {"shapes": jnp.eye(2)[1:], "origin": jnp.zeros(1)}
-    )
+    sample = Block(designs, columns | {"y": y.value, "x": x.value}, ones, {})
     flat = layout.join(dict(zip(_INDICES, params, strict=True)))
     return jnp.where(x.side[0] == 0, *(over_rows(Row(model, hidden, False), layout, flat, sample) for hidden in (0, 1)))
 
@@ -138,7 +136,7 @@ def _gather(
     matrices["gamma"] = matrices.pop("W")
     designs = {"gamma": "gamma", "theta": "gamma" if Z is None else "Z"}
     designs |= {"eta": designs["theta"] if Q is None else "Q"} if mixed else {}
-    model = Model(Gaussian(), 1, 1, tuple(designs.items()), mixed=(0,) * mixed, limits_only=True)
+    model = Model(Gaussian(), 1, 1, tuple(designs.items()), mixed=(0,) * mixed, bare=True, limits_only=True)
     pile = side == (jnp.where(jnp.any(side < 0), -1, 1) if pile is None else pile)
     return model, Recorded.of(y), Recorded.of(x[None], side, pile=pile), matrices, weights
 
@@ -165,8 +163,7 @@ def _fit(
     solution, values = fit.solution, {"beta_0": fit.coef[0], "gamma": fit.coef[1:]}
     for index in fit.layout.indices[2:]:
         offset, matrix = fit.scaling.equation_map(index)
-        values[index.name] = (offset + matrix @ solution.params[fit.layout.slices[index.name]])[
-            ... if index.design else 0
-        ]
+        restored = offset + matrix @ solution.params[fit.layout.slices[index.name]]
+        values[index.name] = restored if index.design else restored[0]
     params, outcome = CensoredParams(*map(values.get, _INDICES)), (solution.converged, solution.status, solution.steps)
     return CensoredFit(fit.coef, fit.cov, params, fit.loglik, *outcome, fit.parked.any(), fit.sets)

@@ -11,8 +11,11 @@ from censjax.core.likelihood.model import Model
 from censjax.core.likelihood.normal import log_cdf, truncated_moments
 from censjax.core.likelihood.pieces import Piece, by_component, escape_indices
 from censjax.core.likelihood.recorded import FAR
-from censjax.core.likelihood.rows import Row
+from censjax.core.likelihood.rows import Row, ends_of
 from censjax.core.likelihood.scalar_algebra import Vector, dot
+
+# With so many nodes, the mean of the draws is within a hundredth of a standard deviation of the law's.
+_DRAW_NODES = 64
 
 
 def without_outcome(row: Row) -> Row:
@@ -57,15 +60,26 @@ class OutcomeMean:
 
 @dataclass(frozen=True)
 class Draw:
-    """The regressors (K,), drawn given the rest of the row by its column `picks`."""
+    """The regressors and the outcome (K + 1,), drawn given the rest of the row by its column `picks`.
+
+    The column `y_fit` is what the scaling took out of the outcome.
+    """
 
     row: Row
 
     def __call__(self, at: Scalars, columns: Scalars) -> Array:
+        model, picks, count = self.row.model, columns["picks"], _DRAW_NODES
+
+        def described(piece: Piece, x: Vector) -> Array:
+            return jnp.array([*x, piece.outcome_index(model, x, columns), piece.log_sd, piece.opened[-1]])
+
         # Evenly spaced nodes at a random offset can fall anywhere, where a fixed rule would repeat a few values.
-        count = len(columns["nodes"])
-        rule = {"nodes": (jnp.arange(count) + columns["picks"][-1]) / count, "node_weights": jnp.full(count, 1 / count)}
-        return self.row.weigh(at, {**columns, **rule}, lambda _, x: jnp.array(x), quadratic=True)[1]
+        rule = {"nodes": (jnp.arange(count) + picks[-1]) / count, "node_weights": jnp.full(count, 1 / count)}
+        *x, index, log_sd, opened = self.row.weigh(at, {**columns, **rule}, described, quadratic=True)[1]
+        y = columns["y"]
+        if self.row.outcome_hidden and model.family.censorable:
+            y = model.family.quantile(*ends_of(columns, "y", ..., opened, model.family.far), index, log_sd, picks[-2])
+        return jnp.array([*x, y + columns["y_fit"]])
 
 
 @dataclass(frozen=True)
@@ -92,9 +106,7 @@ class CensoringFunctions(MarginalLaw):
         log_masses, means, _ = truncated_moments(jnp.array([-outer, high, low]), jnp.array([low, outer, high]))
         log_masses, means = log_masses + jnp.log(weights), mean + sd * means
         log_hidden = jnp.append(log_cdf(eta) + log_masses[:2], log_cdf(-eta))
-        chances, shares = (
-            [jnp.exp(logs).sum() for logs in (log_masses[:2], log_hidden[-1], log_hidden)],
-            jax.nn.softmax(log_hidden),
-        )
+        chances = [jnp.exp(logs).sum() for logs in (log_masses[:2], log_hidden[-1], log_hidden)]
+        shares = jax.nn.softmax(log_hidden)
         g0, g1 = jax.nn.softmax(log_masses[2]) @ means[2], shares @ jnp.append(means[:2], weights @ mean)
         return jnp.array([*chances, g0, g1, shares[:-1].sum()])

@@ -64,9 +64,11 @@ class Model:
         equations: pairs of an equation and the name of its design. They are `gamma`, whose design has that name,
             `beta_t`, `theta`, `eta`, `log_sigma_e` and `log_sigma_v`. One that has no design is a constant.
         law: that of v. None leaves it free, so that only rows which show every regressor count.
+        error_law: that of a continuous outcome's error, which is independent of v.
         endogenous: the regressors that are correlated with the outcome's error.
         mixed: the variables that may also be hidden independently of their value.
         basis: maps x (K,) and the row to the features beyond 1 and x. None if η is linear in x.
+        bare: whether there is one regressor, which is itself the only shape and has a constant slope.
         limits_only: whether every hidden value is a regressor beyond a limit.
         explains_outcome: False for the law of the regressors on their own.
     """
@@ -76,9 +78,11 @@ class Model:
     shapes: int
     equations: tuple[tuple[str, str], ...]
     law: Law | None = NORMAL
+    error_law: Law = NORMAL
     endogenous: tuple[int, ...] = ()
     mixed: tuple[int, ...] = ()
     basis: Callable[[Array, Scalars], Sequence[Array]] | None = None
+    bare: bool = False
     limits_only: bool = False
     explains_outcome: bool = True
 
@@ -96,7 +100,7 @@ class Model:
 
     @property
     def is_mixture(self) -> bool:
-        return self.law is not None and self.law.size > 1
+        return max((self.law or NORMAL).size, self.error_law.size) > 1
 
     @property
     def closed_form(self) -> bool:
@@ -106,8 +110,8 @@ class Model:
     @property
     def plain(self) -> bool:
         """Whether this is a linear regression on one exogenous regressor with limits, which has a faster kernel."""
-        linear = self.family.has_units and self.family.latent_normal and not (self.basis or self.design("beta_0"))
-        return linear and self.limits_only and self.regressors == self.shapes == 1 and not self.endogenous
+        linear = self.family.has_units and self.family.latent_normal
+        return linear and self.bare and self.limits_only and not self.endogenous
 
     def layout(self, widths: Mapping[str, int]) -> ParameterLayout:
         """The parameters, with the outcome's coefficients first."""
@@ -115,6 +119,7 @@ class Model:
         if self.explains_outcome:
             scaled = self.family.has_units or bool(self.design("log_sigma_e"))
             names += [(name, name) for name in self.outcome_equations + ["log_sigma_e"] * scaled]
+            names += [(f"trait_e_{t}", "trait") for t in range(self.error_law.trait_count(1))]
             names += [(f"kappa_{j}", "kappa") for j in self.endogenous if count]
         names += [(f"{equation}_{j}", equation) for equation in ("theta", "log_sigma_v") for j in range(count)]
         names += [(f"lower_{i}_{j}", "lower") for i in range(count) for j in range(i)]

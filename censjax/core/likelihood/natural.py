@@ -42,6 +42,6 @@ def natural(model: Model, at: Scalars, scaling: Scaling) -> JointParams:
         covariance=law.covariance * spread * spread[:, None],
         kappa=xp.array(law.loadings(model, at)) * scaling.y_scale / spread if model.endogenous else None,
         weights=xp.atleast_1d(xp.exp(law.log_weights)),
-        means=xp.atleast_2d(xp.array(law.offset).T) * spread,
+        means=xp.atleast_2d(xp.array([offset + 0 * law.log_weights for offset in law.offset]).T) * spread,
         sds=xp.atleast_2d(xp.sqrt(xp.array([dot(line, line) for line in law.root])).T) * spread,
     )

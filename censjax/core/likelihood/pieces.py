@@ -1,8 +1,7 @@
 """A row's model as a weighted sum of pieces, in each of which the regressors are normal and lie in a box.
 
 A row's indices are named as in `Model.layout`. Its columns are `x` (K,) and `y`, the other fields of `Recorded`
-(as in `x_side`) if they are hidden, the matrix `shapes`, the `origin` (K,) of the regressors' means, and the
-permutation `order` that puts the seen regressors first.
+(as in `x_side`) if they are hidden, the matrix `shapes`, and the permutation `order` of the seen and then the hidden.
 """
 
 from itertools import combinations
@@ -25,6 +24,7 @@ class Piece(NamedTuple):
 
     Attributes:
         log_sd: of the outcome's error.
+        log_diagonal: of `root`.
         opened: for each variable, 1 if it was hidden independently, so that its limit says nothing.
     """
 
@@ -33,6 +33,7 @@ class Piece(NamedTuple):
     log_sd: Array
     mean: Vector
     root: Matrix
+    log_diagonal: Vector
     opened: Vector
 
     def outcome_index(self, model: Model, x: Vector, row: Scalars) -> Array:
@@ -45,18 +46,20 @@ class Disturbances(NamedTuple):
     log_weights: Array
     offset: Vector
     root: Matrix
+    log_diagonal: Vector
 
     @classmethod
     def of(cls, model: Model, at: Scalars) -> "Disturbances":
         count, xp = model.modelled, namespace(dict(at))
         log_weights, shifts, log_ratios = (model.law or NORMAL).components(numbered(at, "trait_v"), count)
         log_sds = [at[f"log_sigma_v_{j}"] for j in range(count)]
-        sds = [xp.exp(log_sd) for log_sd in plus(log_sds, log_ratios)]
+        log_diagonal = plus(log_sds, log_ratios)
         root = [
             [sd * at[f"lower_{i}_{j}"] if j < i else sd if j == i else 0.0 for j in range(count)]
-            for i, sd in enumerate(sds)
+            for i, sd in enumerate(map(xp.exp, log_diagonal))
         ]
-        return cls(log_weights, [dot([xp.exp(s)], [shift]) for s, shift in zip(log_sds, shifts, strict=True)], root)
+        offset = [dot([xp.exp(log_sd)], [shift]) for log_sd, shift in zip(log_sds, shifts, strict=True)]
+        return cls(log_weights, offset, root, log_diagonal)
 
     @property
     def covariance(self) -> Array:
@@ -78,22 +81,28 @@ def numbered(at: Scalars, name: str) -> list[Array]:
     return [at[f"{name}_{place}"] for place in range(sum(key.startswith(f"{name}_") for key in at))]
 
 
-def structural_slopes(at: Scalars, row: Scalars) -> Vector:
+def structural_slopes(model: Model, at: Scalars, row: Scalars) -> Vector:
     """The coefficients of η on the constant and the features, without the term κ'v."""
     betas = numbered(at, "beta")
-    return times(transposed(row["shapes"]), betas) if betas else [0.0]
+    return times(transposed(row["shapes"]), betas) if betas and not model.plain else [0.0, *betas]
 
 
 def by_component(model: Model, at: Scalars, row: Scalars) -> tuple[Array, Piece]:
     """The log weights and pieces of the regressors' law."""
-    law, (constant, *slopes) = Disturbances.of(model, at), structural_slopes(at, row)
-    centre, kappa = [at[f"theta_{j}"] + row["origin"][j] for j in range(model.modelled)], law.loadings(model, at)
+    law, (constant, *slopes) = Disturbances.of(model, at), structural_slopes(model, at, row)
+    centre, kappa = [at[f"theta_{j}"] for j in range(model.modelled)], law.loadings(model, at)
     intercept = dot([at.get("gamma", 0.0), constant, dot(kappa, centre)], [1.0, 1.0, -1.0])
     slopes[: len(kappa)] = plus(slopes[: len(kappa)], kappa) if slopes else []
-    opened = [0.0] * (model.regressors + 1)
-    return law.log_weights, Piece(
-        intercept, slopes, at.get("log_sigma_e", 0.0), plus(centre, law.offset), law.root, opened
-    )
+    log_sd, opened = at.get("log_sigma_e", 0.0), [0.0] * (model.regressors + 1)
+    return law.log_weights, Piece(intercept, slopes, log_sd, plus(centre, law.offset), *law[2:], opened)
+
+
+def by_error(model: Model, at: Scalars, piece: Piece) -> tuple[Array, Piece]:
+    """The log weights and pieces of the error's law."""
+    law = model.error_law if model.explains_outcome else NORMAL
+    log_weights, shift, log_ratio = law.components(numbered(at, "trait_e"), 1)
+    intercept = plus([piece.intercept], shift, jnp.exp(piece.log_sd))[0]
+    return log_weights, piece._replace(intercept=intercept, log_sd=plus([piece.log_sd], log_ratio)[0])
 
 
 def escape_indices(model: Model, at: Scalars, row: Scalars) -> dict[int, Array]:

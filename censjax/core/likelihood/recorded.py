@@ -44,11 +44,11 @@ class Recorded(NamedTuple):
     def missing(self) -> Array:
         return self.radius == float("inf")
 
-    def standard(self, weights: Array) -> tuple[Array, Array]:
-        """The mean and standard deviation of the recorded values (n,)."""
+    def standard(self, weights: Array, centred: Array = True) -> tuple[Array, Array]:
+        """The mean of the recorded values (n,), or 0 if they are not to be `centred`, and their spread around it."""
         weights = weights * ~self.missing
         total = weights.sum()
-        centre = weights @ self.value / total
+        centre = weights @ self.value / total * centred
         return centre, (weights @ (self.value - centre) ** 2 / total) ** 0.5
 
     def standardised(self, centre: Array, spread: Array) -> "Recorded":

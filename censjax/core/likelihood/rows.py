@@ -13,9 +13,12 @@ from censjax.core.likelihood.assembler import Scalars
 from censjax.core.likelihood.integrals import Weighed, integrate, log_box, weighed_sum
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.normal import log_pdf
-from censjax.core.likelihood.pieces import Piece, by_cause, by_component, escape_indices
+from censjax.core.likelihood.pieces import Piece, by_cause, by_component, by_error, escape_indices
 from censjax.core.likelihood.recorded import FAR
-from censjax.core.likelihood.scalar_algebra import Vector, cholesky, dot, gram, plus, times, transposed
+from censjax.core.likelihood.scalar_algebra import Matrix, Vector, cholesky, dot, gram, plus, times, transposed
+
+# Scalar algebra runs faster, but its program grows with the cube of the number of regressors.
+_MOST_IN_SCALARS = 4
 
 Statistic = Callable[[Piece, Vector], Array]
 """Maps a piece and all the regressors (K,) to a vector."""
@@ -75,28 +78,26 @@ class Row:
         if model.plain and model.law and statistic is None:
             kernel = one_regressor.hidden_row if self.hidden else one_regressor.seen_row
             return kernel(piece, escape_indices(model, at, row).get(0), row, model.explains_outcome), None
-        log_chances, pieces = by_cause(model, at, row, piece, self.hidden, self.outcome_hidden)
-        return _mix(log_chances, pieces, lambda piece: self._within(piece, row, statistic, quadratic), row, 4)
+
+        def given_error(piece: Piece) -> Weighed:
+            log_chances, pieces = by_cause(model, at, row, piece, self.hidden, self.outcome_hidden)
+            return _mix(log_chances, pieces, lambda piece: self._within(piece, row, statistic, quadratic), row, 4)
+
+        return _mix(*by_error(model, at, piece), given_error, row, 5)
 
     def _within(self, piece: Piece, row: Scalars, statistic: Statistic | None, quadratic: bool) -> Weighed:
-        model, x, root = self.model, list(row["x"]), piece.root
+        model, x = self.model, list(row["x"])
         seen, order = model.modelled - self.hidden, np.eye(model.modelled).tolist()
         if seen and self.hidden:
             order = [list(line) for line in row["order"]]
-            root = cholesky(gram([times(transposed(root), line) for line in order]))
-
-        # In this order, the seen regressors fix the first innovations and so shift the hidden ones' mean.
-        value, innovations = 0.0, list[Array]()
-        for i, residual in enumerate(times(order[:seen], plus(x[: model.modelled], piece.mean, -1.0))):
-            innovations.append((residual - dot(root[i], innovations)) / root[i][i])
-            value += log_pdf(innovations[i], 0.0) - jnp.log(root[i][i])
+        condition = _condition_in_arrays if model.modelled > _MOST_IN_SCALARS and seen else _condition
+        value, shift, root = condition(piece.root, order, plus(x[: model.modelled], piece.mean, -1.0), seen)
         if not self.hidden:
             return value + self._outcome(piece, x, row), statistic(piece, x) if statistic else None
 
-        mean = plus(piece.mean, times(transposed(order), times(root, innovations)))
-        ends = transposed([ends_of(row, "x", j, piece.opened[j]) for j in range(model.regressors)])
+        mean, back = plus(piece.mean, shift), transposed(order[seen:])
+        ends = transposed([ends_of(row, "x", j, piece.opened[j], FAR) for j in range(model.regressors)])
         low, high = (times(order[seen:], plus(end, mean, -1.0)) for end in ends)
-        root, back = [line[seen:] for line in root[seen:]], transposed(order[seen:])
 
         def point(v: Vector) -> Vector:
             return plus(mean, times(back, v))
@@ -110,13 +111,11 @@ class Row:
 
         covariance = gram(root)
         if model.explains_outcome:
-            centre, through = (
-                piece.outcome_index(model, mean, row),
-                times(transposed(root), times(order[seen:], piece.slopes)),
-            )
+            centre = piece.outcome_index(model, mean, row)
+            through = times(transposed(root), times(order[seen:], piece.slopes))
             covariance = gram([*root, [*through, jnp.exp(piece.log_sd)]])
         if self.outcome_hidden:
-            y_low, y_high = ends_of(row, "y", ..., piece.opened[-1])
+            y_low, y_high = ends_of(row, "y", ..., piece.opened[-1], FAR)
             low, high = [*low, y_low - centre], [*high, y_high - centre]
         elif model.explains_outcome:
             *shared, variance = covariance.pop()
@@ -135,7 +134,7 @@ class Row:
             return 0.0
         family, index = self.model.family, piece.outcome_index(self.model, x, row)
         if self.outcome_hidden:
-            return family.log_between(*ends_of(row, "y", ..., piece.opened[-1]), index, piece.log_sd)
+            return family.log_between(*ends_of(row, "y", ..., piece.opened[-1], family.far), index, piece.log_sd)
         return family.log_density(row["y"], index, piece.log_sd)
 
 
@@ -149,11 +148,33 @@ class AnyRow:
         return sum((row["kind"] == kind) * function(at, row) for kind, function in enumerate(self.rows))
 
 
-def ends_of(row: Scalars, name: str, place: Array, opened: Array) -> tuple[Array, Array]:
+def ends_of(row: Scalars, name: str, place: Array, opened: Array, far: float) -> tuple[Array, Array]:
     """The ends between which a hidden value lies."""
     value, side = row[name][place], row[f"{name}_side"][place]
-    radius = dot([row[f"{name}_radius"][place], opened], [1.0, FAR])
-    return value - jnp.where(side < 0, FAR, radius), value + jnp.where(side > 0, FAR, radius)
+    radius = dot([row[f"{name}_radius"][place], opened], [1.0, far])
+    return value - jnp.where(side < 0, far, radius), value + jnp.where(side > 0, far, radius)
+
+
+def _condition(root: Matrix, order: Matrix, residuals: Vector, seen: int) -> tuple[Array, Vector, Matrix]:
+    """The seen regressors' log density, the shift that they give every mean, and the hidden ones' root given them."""
+    if 0 < seen < len(root):
+        root = cholesky(gram([times(transposed(root), line) for line in order]))
+    # In this order, the seen regressors fix the first innovations.
+    value, innovations = 0.0, list[Array]()
+    for i, residual in enumerate(times(order[:seen], residuals)):
+        innovations.append((residual - dot(root[i], innovations)) / root[i][i])
+        value += log_pdf(innovations[i], 0.0) - jnp.log(root[i][i])
+    shift = times(transposed(order), times(root, innovations)) if seen < len(root) else []
+    return value, shift, [line[seen:] for line in root[seen:]]
+
+
+def _condition_in_arrays(root: Matrix, order: Matrix, residuals: Vector, seen: int) -> tuple[Array, Vector, Matrix]:
+    permutation = jnp.array(order)
+    moved = permutation @ jnp.array(root)
+    factor = jnp.linalg.cholesky(moved @ moved.T)
+    innovations = jnp.linalg.inv(factor[:seen, :seen]) @ permutation[:seen] @ jnp.array(residuals)
+    value = jnp.sum(log_pdf(innovations, 0.0) - jnp.log(jnp.diagonal(factor)[:seen]))
+    return value, list(permutation.T @ factor[:, :seen] @ innovations), [list(line) for line in factor[seen:, seen:]]
 
 
 def _mix(log_weights: Array, pieces: Piece, weigh: Callable[[Piece], Weighed], row: Scalars, level: int) -> Weighed:

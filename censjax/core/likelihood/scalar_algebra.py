@@ -7,9 +7,7 @@ axes would need a kernel for each sum, and take several times as long to compile
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-import jax.numpy as jnp
-
-from censjax.core.arrays import Array
+from censjax.core.arrays import Array, namespace
 
 Vector: TypeAlias = Sequence[Array]
 Matrix: TypeAlias = Sequence[Vector]
@@ -49,7 +47,7 @@ def cholesky(covariance: Matrix) -> list[list[Array]]:
     for i, line in enumerate(root):
         for j in range(i + 1):
             left = covariance[i][j] - dot(line[:j], root[j]) if j else covariance[i][j]
-            line[j] = jnp.sqrt(left) if i == j else left / root[j][j]
+            line[j] = namespace(left).sqrt(left) if i == j else left / root[j][j]
     return root
 
 

@@ -1,6 +1,7 @@
 """Moves a model to internal units, in which every parameter has the same scale. It runs in NumPy or traced."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from censjax.core.arrays import Array, namespace
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.recorded import FAR, Recorded
+from censjax.core.likelihood.scalar_algebra import cholesky
 from censjax.core.solve.linear import regress, whitener
 
 # A design spans another if what it leaves unexplained has at most this share of the other's mean square.
@@ -37,6 +39,10 @@ class Columns(NamedTuple):
     def one(self) -> Array:
         return self.features[0]
 
+    @property
+    def total(self) -> Array:
+        return self.one @ self.one
+
 
 class Scaling(NamedTuple):
     """The map to internal units: whitened designs, standardised regressors, and y' = (y - W'a) / y_scale.
@@ -45,8 +51,7 @@ class Scaling(NamedTuple):
         whiteners: each design's T.
         constants: the coefficients on each whitened design that come closest to the constant.
         y_fit: a, on the whitened W and in units of `y_scale`.
-        x_centre, x_spread: (K,).
-        origin: (K,) what a regressor's mean lacks because its equation has no constant, in internal units.
+        x_centre, x_spread: (K,). The centre is 0 unless both W and Z hold a constant.
         shapes: (S, F) the shapes, recombined to be far from collinear.
         jacobian: takes the leading parameters to the outcome's coefficients, γ and then each βt.
     """
@@ -57,7 +62,6 @@ class Scaling(NamedTuple):
     y_scale: Array
     x_centre: Array
     x_spread: Array
-    origin: Array
     shapes: Array
     jacobian: Array
 
@@ -67,39 +71,49 @@ class Scaling(NamedTuple):
     ) -> "Scaling":
         """The outcome's equation takes its units from the `fitted` rows, so that a row left out has no say."""
         xp, names = namespace(everyone), [model.design(equation) for equation in model.outcome_equations]
-        rows = {
-            name: fitted if name in (*names, model.design("log_sigma_e")) else everyone for name in everyone.designs
-        }
-        whiteners = {name: whitener(part.designs[name], part.one @ part.one) for name, part in rows.items()}
+        relative = "" if model.family.has_units else model.design("log_sigma_e")
+        own = {"", *names, *[model.design("log_sigma_e")] * model.family.has_units}
+        rows = {name: fitted if name in own else everyone for name in ("", *everyone.designs)}
+        whiteners = {name: whitener(part.designs[name], part.total) for name, part in rows.items() if name}
+        # Only ratios of a binary outcome's spread are identified. Without the constant, it is 1 at the design's mean.
+        whiteners |= {relative: whiteners[relative][1:]} if relative else {}
 
         def white(name: str, part: Columns) -> Array:
             return whiteners[name] @ part.designs[name] if name else part.one[None]
 
+        @cache
         def span(name: str, by: str) -> Array:
-            part = rows[by] if by else fitted
-            return white(name, part) @ white(by, part).T / (part.one @ part.one)
+            """The coefficients of one whitened design on another."""
+            if name == by:
+                return np.eye(len(whiteners[name]) if name else 1)
+            return white(name, rows[by]) @ white(by, rows[by]).T / rows[by].total if by else span(by, name).T
 
         def spanned(name: str, by: str) -> Array:
-            own = white(name, everyone)
-            return name == by or xp.sum((own - span(name, by) @ white(by, everyone)) ** 2) <= _SPANNED * xp.sum(own**2)
+            if name == by or model.plain:
+                return 1.0
+            whole = white(name, everyone)
+            return xp.sum((whole - span(name, by) @ white(by, everyone)) ** 2) <= _SPANNED * xp.sum(whole**2)
 
-        total, controls = fitted.one @ fitted.one, white(names[0], fitted)
-        y_fit, y_scale = xp.zeros(len(controls)), xp.ones(())
+        y_fit, y_scale, controls = xp.zeros(len(whiteners["gamma"])), xp.ones(()), white("gamma", fitted)
         if model.family.has_units:
-            y_fit = controls @ fitted.y / total
-            y_scale = xp.sqrt(xp.sum((fitted.y - y_fit @ controls) ** 2) / total)
+            y_fit = controls @ fitted.y / fitted.total
+            y_scale = xp.sqrt(xp.sum((fitted.y - y_fit @ controls) ** 2) / fitted.total)
 
-        shapes, recipes = _orthonormal(
-            shapes, fitted.features / xp.sqrt(total), lambda t, s: spanned(names[t], names[s])
-        )
-        spans = {(a, b): span(b, a).T for a in set(names) for b in set(names)}
-        lines = [
-            xp.concatenate([recipes[t][s] * spans[a, b] for t, b in enumerate(names)], 1) for s, a in enumerate(names)
-        ]
-        jacobian = xp.concatenate([whiteners[n].T @ line if n else line for n, line in zip(names, lines, strict=True)])
-        origin = -centre / spread * (1 - 1.0 * spanned("", model.design("theta")))
-        constants = {name: span("", name)[0] for name in rows}
-        return cls(whiteners, constants, y_fit / y_scale, y_scale, centre, spread, origin, shapes, y_scale * jacobian)
+        def inner(left: Array, right: Array) -> Array:
+            # This leaves the kernel's one shape as the standardised regressor itself.
+            if model.plain:
+                return xp.sum(left * right)
+            return (left @ fitted.features) @ (right @ fitted.features) / fitted.total
+
+        shapes, recipes = _orthonormal(shapes, len(fitted.features), inner, lambda t, s: spanned(names[t], names[s]))
+        lines = [xp.hstack([recipes[t][s] * span(b, a).T for t, b in enumerate(names)]) for s, a in enumerate(names)]
+        jacobian = xp.vstack([whiteners[n].T @ line if n else line for n, line in zip(names, lines, strict=True)])
+        constants = {name: span("", name)[0] for name in whiteners}
+        return cls(whiteners, constants, y_fit / y_scale, y_scale, centre, spread, shapes, y_scale * jacobian)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: len(matrix) for name, matrix in self.whiteners.items()}
 
     def constant(self, index: Index) -> Array:
         """The parameters that make an index 1."""
@@ -117,11 +131,12 @@ class Scaling(NamedTuple):
             value = y.value / self.y_scale - self.y_fit @ white["gamma"]
             y = y._replace(value=value, radius=y.radius / self.y_scale if pattern.outcome else y.radius)
         columns = {"x": x.value, "y": y.value}
-        for name, part in [("x", x)] * (not pattern.complete) + [("y", y)] * pattern.outcome:
+        hidden = [("x", x, FAR)] * (not pattern.complete) + [("y", y, model.family.far)] * pattern.outcome
+        for name, part, far in hidden:
             # A seen value gets open ends, which keeps it finite in a row function that is masked out.
-            radius = xp.where(part.hidden, xp.minimum(part.radius, FAR), FAR)
+            radius = xp.where(part.hidden, xp.minimum(part.radius, far), far)
             columns |= {f"{name}_side": 1.0 * part.side, f"{name}_radius": radius, f"{name}_pile": 1.0 * part.pile}
-        return Block(white, columns, weights, {"shapes": self.shapes, "origin": self.origin})
+        return Block(white, columns, weights, {} if model.plain else {"shapes": self.shapes})
 
     def outcome_map(self, layout: ParameterLayout) -> tuple[Array, Array]:
         """The offset (k,) and Jacobian (k, p) of the outcome's coefficients."""
@@ -133,8 +148,7 @@ class Scaling(NamedTuple):
         xp, (equation, _, j) = namespace(self), index.name.rpartition("_")
         shift, factor = 0.0, 1.0
         if equation == "theta":
-            factor = self.x_spread[int(j)]
-            shift = self.x_centre[int(j)] + self.origin[int(j)] * factor
+            shift, factor = self.x_centre[int(j)], self.x_spread[int(j)]
         elif equation != "eta":
             shift = xp.log(self.y_scale if index.name == "log_sigma_e" else self.x_spread[int(j)])
         matrix = self.whiteners[index.design].T if index.design else xp.eye(1)
@@ -147,43 +161,37 @@ class Scaling(NamedTuple):
 
     def starting_values(self, model: Model, shown: Columns, everyone: Columns, seen_shares: Array) -> dict[str, Array]:
         """By index: least squares on the rows `shown` for the outcome, and on all for the regressors."""
-        xp, count, widths = namespace(self), model.regressors, {n: len(d) for n, d in everyone.designs.items()}
-        layout, controls, known = model.layout(widths), shown.designs["gamma"], len(self.y_fit)
-        white = self.whitened({"gamma": controls}).popitem()[1]
-        terms = (
-            self.jacobian[:known, known:].T @ controls + self.jacobian[known:, known:].T @ shown.terms
-        ) / self.y_scale
+        xp, count, layout, known = namespace(self), model.regressors, model.layout(self.widths), len(self.y_fit)
+        controls, recipes = shown.designs["gamma"], self.jacobian[:, known:].T / self.y_scale
+        white = self.whiteners["gamma"] @ controls
+        terms = recipes[:, :known] @ controls + recipes[:, known:] @ shown.terms
         outcome, left = regress(shown.y / self.y_scale - self.y_fit @ white, xp.concatenate([white, terms]))
-        levels = {"log_sigma_e": 0.5 * xp.log(left @ left / (shown.one @ shown.one)) * model.family.has_units}
+        levels = {"log_sigma_e": 0.5 * xp.log(left @ left / shown.total) * model.family.has_units}
         levels |= {f"eta_{j}": 0.3 + seen_shares[j] for j in model.mixed}
         start = {name: outcome[layout.slices[name]] for name in model.outcome_equations}
         if count:
-            guesses, name = (
-                everyone.features[1 : count + 1] - self.origin[:, None] * everyone.one,
-                model.design("theta"),
-            )
-            proxies = self.whiteners[name] @ everyone.designs[name]
-            theta, left = zip(*(regress(guess, proxies) for guess in guesses), strict=True)
-            root = xp.linalg.cholesky(
-                xp.inner(xp.stack(left), xp.stack(left)) / xp.sum(everyone.one**2) + 1e-8 * xp.eye(count)
-            )
+            proxies = self.whiteners[model.design("theta")] @ everyone.designs[model.design("theta")]
+            guesses = everyone.features[1 : count + 1]
+            # A traced design is whitened on all the rows, which saves compiling a solve.
+            theta = regress(guesses, proxies)[0] if xp is np else guesses @ proxies.T / everyone.total
+            left = guesses - theta @ proxies
+            root = cholesky(left @ left.T / everyone.total + 1e-8 * np.eye(count))
             start |= {f"theta_{j}": theta[j] for j in range(count)}
-            levels |= {f"log_sigma_v_{j}": xp.log(root[j, j]) for j in range(count)}
-            levels |= {f"lower_{i}_{j}": root[i, j] / root[i, i] for i in range(count) for j in range(i)}
+            levels |= {f"log_sigma_v_{j}": xp.log(root[j][j]) for j in range(count)}
+            levels |= {f"lower_{i}_{j}": root[i][j] / root[i][i] for i in range(count) for j in range(i)}
         return {i.name: levels.get(i.name, 0.0) * self.constant(i) for i in layout.indices} | start
 
 
-def _orthonormal(shapes: Array, features: Array, spanned: Callable[[int, int], Array]) -> tuple[Array, list[Array]]:
+def _orthonormal(shapes: Array, size: int, inner: Callable, spanned: Callable) -> tuple[Array, list[Array]]:
     """Recombine the shapes to be far from collinear. Returns them, and the recipes of the constant and of each."""
-    xp, gram = namespace(shapes, features), features @ features.T
-    done, recipes = [xp.eye(len(gram))[0]], list(xp.eye(len(shapes) + 1))
+    done, recipes = [np.eye(size)[0]], list(np.eye(len(shapes) + 1))
     for t in range(1, len(recipes)):
         shape, recipe = shapes[t - 1], recipes[t]
         for s in range(t):
             # Taking out an earlier shape leaves the model as it is only if that shape's design spans this one's.
-            overlap = spanned(t, s) * (shape @ gram @ done[s])
+            overlap = spanned(t, s) * inner(shape, done[s])
             shape, recipe = shape - overlap * done[s], recipe - overlap * recipes[s]
-        size = xp.sqrt(shape @ gram @ shape)
-        done.append(shape / size)
-        recipes[t] = recipe / size
-    return xp.stack(done)[1:], recipes
+        length = inner(shape, shape) ** 0.5
+        done.append(shape / length)
+        recipes[t] = recipe / length
+    return namespace(done).stack(done)[1:], recipes

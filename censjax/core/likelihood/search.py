@@ -48,10 +48,8 @@ def maximum(
 ) -> tuple[Solution, Array]:
     """Search from `start`, and again with each doubtful η at its boundary. Also returns which (M,) stayed there."""
     xp = namespace(start)
-    masks, never = (
-        xp.asarray(escape_masks(layout)),
-        NEVER_CENSORED * layout.join({i.name: scaling.constant(i) for i in layout.indices}),
-    )
+    masks = xp.asarray(escape_masks(layout))
+    never = NEVER_CENSORED * layout.join({i.name: scaling.constant(i) for i in layout.indices})
     turns = xp.arange(len(masks))
     if not len(masks):
         return search(start), turns < 0
@@ -60,10 +58,8 @@ def maximum(
         turn, parked, best = state
         trial = parked | (turns == turn)
         latest = search(xp.where((trial[:, None] & masks).any(axis=0), never, start))
-        first = turn < 0
-        parked, best = choose(
-            first | _at_boundary(masks[turn], choose(first, latest, best), latest), (trial, latest), (parked, best)
-        )
+        adopted = (turn < 0) | _at_boundary(masks[turn], choose(turn < 0, latest, best), latest)
+        parked, best = choose(adopted, (trial, latest), (parked, best))
         return xp.where((turns > turn) & ~_well_inside(masks, best), turns, len(masks)).min(), parked, best
 
     # A loop compiles one search for all the fits, and skips those that it can.

@@ -4,11 +4,11 @@ from censjax.core.arrays import Array, namespace
 
 
 def regress(target: Array, design: Array) -> tuple[Array, Array]:
-    """Least squares of (m,) on a well-scaled (k, m). Returns the coefficients and the residuals."""
+    """Least squares of (m,) or (K, m) on a well-scaled (k, m). Returns the coefficients and the residuals."""
     xp = namespace(target, design)
     gram = design @ design.T
     # The ridge keeps starting values finite when a column is empty on these rows.
-    coefficients = xp.linalg.solve(gram + 1e-15 * xp.trace(gram) * xp.eye(len(gram)), design @ target)
+    coefficients = xp.linalg.solve(gram + 1e-15 * xp.trace(gram) * xp.eye(len(gram)), design @ target.T).T
     return coefficients, target - coefficients @ design
 
 

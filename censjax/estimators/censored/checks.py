@@ -140,7 +140,7 @@ def independent_censoring_test(fit: LikelihoodFit, variable: int) -> Test:
     best = LikelihoodFit(sample, likelihood, max(found, key=lambda solution: solution.derivatives.value))
     ratio = float(2 * (best.solution.derivatives.value - null.derivatives.value))
     name = "Boundary test"
-    words = "no independent censoring" + f" of {sample.data.names[variable]}" * (len(sample.specification.markers) > 1)
+    words = "no independent censoring" + f" of {sample.data.names[variable]}" * (len(sample.specification.marked) > 1)
     if ratio < 1e-6:
         return Test(name, words, 0.0, 1, 1.0)
     if (survey.weight_name or survey.clusters) and best.inverse[-1, -1] > 1e-12:

@@ -70,7 +70,7 @@ def compare_censored(
     else:
         estimators |= {"complete_case": partial(_complete_case, evidence)} if default.regressors else {}
         estimators["naive"] = partial(_naive, sample, selection)
-    for law in ("normal", "mixture")[not default.regressors : 1 + mixture]:
+    for law in ("normal", "mixture")[not default.regressors : 1 + bool(mixture)]:
         estimators[f"mle_{law}"] = partial(mle_result, evidence, law)
 
     fits, notes, found = {}, list(default.notes), []
@@ -126,7 +126,7 @@ def _shares(sample: Sample, selection: Selection) -> pd.DataFrame:
         kinds = {"at the lower limit": side < 0, "at the upper limit": side > 0, "censored": side != 0}
         kinds |= {"seen": side == 0, "total": side == side}
     else:
-        marked = [(data.names[j], data.kinds(j)) for j in sorted(sample.specification.markers)]
+        marked = [(data.names[j], data.kinds(j)) for j in sample.specification.marked]
         kinds = {f"{name}, {kind}": rows for name, own in marked for kind, rows in own.items() if rows.any()}
     members = np.array(list(kinds.values()))
     shares = pd.DataFrame({"rows": members.sum(axis=1), "share": members.mean(axis=1)}, index=list(kinds))

@@ -88,6 +88,10 @@ class Evidence:
         sample = self.sample
         if dist == "free" and sample.unanchored:
             raise IdentificationError(f"There is no complete-case fit, because {sample.unanchored}.")
+        if dist == "free" and sample.specification.marked == (0,) and not sample.model.regressors:
+            raise IdentificationError(
+                "There is no complete-case fit, because dropping rows by their outcome biases it."
+            )
         if dist in ("free", "normal"):
             return fit_model(sample, replace(sample.model, law=LAWS.get(dist)), self.solver, self.seed)
         normal = self.fit("normal")

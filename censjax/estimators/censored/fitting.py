@@ -6,13 +6,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from censjax.core.likelihood.laws import Law
+from censjax.core.likelihood.assembler import Index
+from censjax.core.likelihood.laws import NORMAL, Law
 from censjax.core.likelihood.model import Model
 from censjax.core.likelihood.pieces import numbered
 from censjax.core.likelihood.search import escape_masks, maximum
 from censjax.core.solve.newton import Solution, maximise
 from censjax.core.solve.solvers import Solver, approach
-from censjax.errors import ConvergenceError
+from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.runtime.likelihood import Likelihood
@@ -37,16 +38,30 @@ def fit_model(sample: Sample, model: Model, solver: Solver = "newton", seed: int
 
 
 def fit_law(normal: LikelihoodFit, law: Law, size: int | None) -> LikelihoodFit:
+    """Give the law to the censored regressors, and then to the outcome's error. `size` is that of the first."""
+    best, specification = normal, normal.sample.specification
+    regressors = any(j < specification.count for j in specification.marked)
+    error = specification.family.has_units and (specification.count in specification.marked or not regressors)
+    if not (regressors or error):
+        raise OptionError(
+            f'dist="{law.name}" is a law for censored regressors or a continuous outcome, and there is neither.'
+        )
+    for place, whose in enumerate("v" * regressors + "e" * error):
+        best = _best_candidate(best, law, None if place else size, whose)
+    return _refined(best)
+
+
+def _best_candidate(normal: LikelihoodFit, law: Law, size: int | None, whose: str) -> LikelihoodFit:
     """Fit the law's candidates in turn: up to that of this `size` or, if it is None, while they improve the BIC."""
     best, sample, moments = normal, normal.sample, normal.sample.moments
     for candidate in (candidate for candidate in law.candidates() if size is None or candidate.size <= size):
-        likelihood = sample.likelihood(replace(best.model, law=candidate), normal.points, normal.seed)
+        model = replace(best.model, law=candidate) if whose == "v" else replace(best.model, error_law=candidate)
+        likelihood = sample.likelihood(model, normal.points, normal.seed)
         # Unequal weights inflate a likelihood ratio by their mean square.
         penalty = 0.5 * (likelihood.layout.size - best.layout.size) * np.log(moments.rows)
         penalty *= moments.square_weights / moments.rows
-        grown = _grow(
-            normal, best, likelihood, -np.inf if size else best.solution.derivatives.value + penalty, penalty / 2
-        )
+        needed = -np.inf if size else best.solution.derivatives.value + penalty
+        grown = _grow(normal, best, likelihood, whose, needed, penalty / 2)
         if size and grown is None:
             raise ConvergenceError(
                 f"No {law.title} of size {candidate.size} could be fitted: its components merge, shrink onto single "
@@ -55,7 +70,7 @@ def fit_law(normal: LikelihoodFit, law: Law, size: int | None) -> LikelihoodFit:
         if grown is None:
             break
         best = grown
-    return _refined(best)
+    return best
 
 
 def _climb(sample: Sample, likelihood: Likelihood, start: np.ndarray, seed: int, near: bool = False) -> LikelihoodFit:
@@ -83,16 +98,16 @@ def _refined(fit: LikelihoodFit) -> LikelihoodFit:
 
 
 def _grow(
-    normal: LikelihoodFit, smaller: LikelihoodFit, likelihood: Likelihood, needed: float, slack: float
+    normal: LikelihoodFit, smaller: LikelihoodFit, likelihood: Likelihood, whose: str, needed: float, slack: float
 ) -> LikelihoodFit | None:
     """Rank the starts by rough searches on a few blocks, and finish the best one that can reach `needed`."""
     sample, layout = smaller.sample, likelihood.layout
     trial = likelihood.thinned(-(-_TRIAL_ROWS // max(len(group.blocks[0].weights) for group in likelihood.groups)))
-    least = _log_widths(sample, normal.likelihood, normal.solution.params) + np.log(_LEAST_WIDTH)
-    starts, thinning = list(_starts(smaller, likelihood)), likelihood.block_count / trial.block_count
+    least = _log_widths(sample, normal.likelihood, whose, normal.solution.params) + np.log(_LEAST_WIDTH)
+    starts, thinning = list(_starts(smaller, likelihood, whose)), likelihood.block_count / trial.block_count
 
     def wide_enough(params: np.ndarray) -> bool:
-        return bool((_log_widths(sample, likelihood, params) > least).all())
+        return bool((_log_widths(sample, likelihood, whose, params) > least).all())
 
     def with_first_eta(params: np.ndarray) -> np.ndarray:
         # A search may have sent η to infinity, from which no step leads back.
@@ -119,31 +134,29 @@ def _grow(
     return None
 
 
-def _starts(smaller: LikelihoodFit, likelihood: Likelihood) -> Iterator[np.ndarray]:
-    model, layout, sample = likelihood.model, likelihood.layout, smaller.sample
-    assert model.law is not None
+def _law_and_scales(likelihood: Likelihood, whose: str) -> tuple[Law, list[Index]]:
+    """Those of the regressors' disturbances, "v", or of the outcome's error, "e"."""
+    model, scales = likelihood.model, [i for i in likelihood.layout.indices if i.name.startswith(f"log_sigma_{whose}")]
+    return model.error_law if whose == "e" else model.law or NORMAL, scales
+
+
+def _starts(smaller: LikelihoodFit, likelihood: Likelihood, whose: str) -> Iterator[np.ndarray]:
+    (law, scales), sample = _law_and_scales(likelihood, whose), smaller.sample
     # The smaller fit may have parked η at infinity.
     parts = smaller.parts | {name: start for name, start in sample.start.items() if name.startswith("eta_")}
-    scales = [layout[f"log_sigma_v_{j}"] for j in range(model.regressors)]
-    for traits, changes in model.law.starts(np.ravel(numbered(parts, "trait_v")), len(scales)):
-        moved = {
-            i.name: parts[i.name] + change * sample.scaling.constant(i)
-            for i, change in zip(scales, changes, strict=True)
-        }
-        yield layout.join(parts | moved | {f"trait_v_{t}": trait for t, trait in enumerate(traits)})
+    for traits, changes in law.starts(np.ravel(numbered(parts, f"trait_{whose}")), len(scales)):
+        moved = {i.name: parts[i.name] + c * sample.scaling.constant(i) for i, c in zip(scales, changes, strict=True)}
+        yield likelihood.layout.join(parts | moved | {f"trait_{whose}_{t}": trait for t, trait in enumerate(traits)})
 
 
-def _log_widths(sample: Sample, likelihood: Likelihood, params: np.ndarray) -> np.ndarray:
+def _log_widths(sample: Sample, likelihood: Likelihood, whose: str, params: np.ndarray) -> np.ndarray:
     """(K, C) the components' log standard deviations. Where those vary over the rows, these are at their mean."""
-    model, layout, parts = likelihood.model, likelihood.layout, likelihood.layout.split(params)
-    assert model.law is not None
-    logs = [
-        parts[i.name] @ sample.scaling.constant(i)
-        for i in (layout[f"log_sigma_v_{j}"] for j in range(model.regressors))
-    ]
+    (law, scales), parts = _law_and_scales(likelihood, whose), likelihood.layout.split(params)
     with np.errstate(all="ignore"):
-        ratios = model.law.components(list(np.ravel(numbered(parts, "trait_v"))), len(logs)).log_ratios
-    return np.reshape(logs, (-1, 1)) + np.reshape(ratios, (len(logs), -1))
+        ratios = law.components(list(np.ravel(numbered(parts, f"trait_{whose}"))), len(scales)).log_ratios
+    return np.array([[parts[i.name] @ sample.scaling.constant(i)] for i in scales]) + np.reshape(
+        ratios, (len(scales), -1)
+    )
 
 
 def _roughly(likelihood: Likelihood, start: np.ndarray, thinning: float = 1.0) -> Solution:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from censjax.core.solve.newton import Status
-from censjax.errors import ConvergenceError, OptionError
+from censjax.errors import ConvergenceError
 from censjax.estimators.censored.default import default_law
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.convergence import require_convergence
@@ -20,8 +20,6 @@ _LEVERAGE_NOTE = "A few rows decide the ends of a curve, so the sandwich allows 
 
 def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -> MLEResult:
     sample, data, automatic = evidence.sample, evidence.sample.data, dist == "auto"
-    if not sample.model.regressors and dist not in ("auto", "normal"):
-        raise OptionError(f'dist="{dist}" is a law for censored regressors, and the formula has none.')
     with fitting():
         dist, reason = default_law(evidence) if automatic else (dist, "it was asked for")
         fit = evidence.fit(dist)
@@ -30,7 +28,8 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             notes += (*_assumptions(evidence, fit), *(note for part in equations.values() for note in part.notes))
             notes += (_LEVERAGE_NOTE,) * fit.jackknifed
         censoring = censoring_counts(sample)
-        if not sample.specification.markers:
+        hides = any(j < model.regressors for j in sample.specification.marked)
+        if not sample.specification.markers and not model.is_mixture:
             dist, reason, automatic = "none", "the formula marks no variable", False
         return MLEResult(
             title=f"{model.family.title}{' with censored data' * bool(len(censoring))}, by maximum likelihood",
@@ -44,7 +43,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             dist=dist,
             reason=reason,
             automatic=automatic,
-            components=model.law.size if model.law and dist != "none" else 0,
+            components=0 if dist in ("free", "none") else (model.law if model.law and hides else model.error_law).size,
             mixed=any(name.startswith("censoring") for name in equations),
             boundary=bool(fit.at_boundary),
             integration=_integration(fit),
@@ -61,7 +60,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
 
 def censoring_counts(sample: Sample) -> pd.DataFrame:
     """Each marked variable's rows by what is known of it, on the formula's scale."""
-    marked = sorted(sample.specification.markers)
+    marked = list(sample.specification.marked)
     counts = sample.moments.kinds[marked]
     shown = [place for place in range(len(KINDS)) if not place or counts[:, place].any()]
     return pd.DataFrame(counts[:, shown], [sample.data.names[j] for j in marked], [KINDS[place] for place in shown])
@@ -87,7 +86,10 @@ def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
         for j in fit.at_boundary
     ]
     if kinds[-1, 1:].any():
-        notes.append("The outcome is censored, so the estimates rest on a normal error with a constant variance.")
+        variance = "the variance equation" if fit.model.design("log_sigma_e") else "a constant variance"
+        error = "a normal error" if fit.model.error_law.size == 1 else f"an error that is a {fit.model.error_law.title}"
+        rests = f"{error} with {variance}" if fit.model.family.has_units else "its family's law"
+        notes.append(f"The outcome is censored, so the estimates rest on {rests}.")
     if law and kinds[:-1, 1:].any() and evidence.unanchored:
         notes.append(
             f"The estimates and their errors rest on the {law.title} for {', '.join(names[:-1])}, and on the "

@@ -47,14 +47,17 @@ class Treatments:
     assume: str = "normal"
 
     def __post_init__(self) -> None:
-        model = self.sample.model
-        if not replace(model, endogenous=()).plain:
+        model, marked = self.sample.model, self.sample.specification.marked
+        if model.regressors in marked:
+            raise FormulaError("Least squares has no consistent form for a censored outcome. Use mle.")
+        if model.endogenous and not (self._is_plain and marked):
             raise FormulaError(
-                "The least-squares treatments are defined for an uncensored outcome and one cens() regressor that "
-                "enters linearly. mle and compare fit complete cases for any model."
+                "ols shows the bias of 2SLS with one censored regressor. For this model, use mle or sel."
             )
-        if self.sample.unanchored and not model.endogenous:
-            raise IdentificationError(f"There is no complete-case fit, because {self.sample.unanchored}.")
+
+    @property
+    def _is_plain(self) -> bool:
+        return replace(self.sample.model, endogenous=()).plain
 
     @property
     def data(self) -> Observations:
@@ -66,14 +69,16 @@ class Treatments:
 
     @property
     def regressor(self) -> str:
-        return self.sample.interest[0]
+        return ", ".join(self.data.names[:-1])
 
     def result(self, method: str) -> OLSResult:
         data, dropped = self.data, []
         if method == "complete_case":
             fit, proxy = self.complete, None
-        elif method == "naive" or not self.x.side.any():
+        elif method == "naive" or data.complete.all():
             fit, proxy = self.naive, None
+        elif not self._is_plain:
+            raise FormulaError(f'method="{method}" is defined for one cens() regressor that enters linearly.')
         elif method in ("dummy", "dummy_interacted"):
             design = self._design(self.x.value) | self._dummies(interacted=method == "dummy_interacted")
             dropped = redundant(*compress_columns(design, data.survey.weights))
@@ -85,9 +90,9 @@ class Treatments:
 
         endogenous, complete = self.sample.model.endogenous, method == "complete_case"
         notes = (redundancy_note(dropped),) if dropped else ()
-        influence = self._influence(fit, proxy)
+        influence, subject = self._influence(fit, proxy), "Regression" + " with censored data" * bool(self.regressor)
         return OLSResult(
-            title=f"Regression with a censored regressor, by {'BIASED 2SLS' if endogenous else 'least squares'}",
+            title=f"{subject}, by {'BIASED 2SLS' if endogenous else 'least squares'}",
             outcome=data.names[-1],
             llf=np.nan if endogenous or method == "proxy" else fit.loglik,
             converged=True,
@@ -105,11 +110,13 @@ class Treatments:
 
     @cached_property
     def naive(self) -> LinearFit:
-        return self._fit(self._design(self.x.value))
+        return self._fit(self.sample.recorded_design())
 
     @cached_property
     def complete(self) -> LinearFit:
-        return self._fit(self._design(self.x.value), self.x.side == 0)
+        if self.sample.unanchored and not self.sample.model.endogenous:
+            raise IdentificationError(f"There is no complete-case fit, because {self.sample.unanchored}.")
+        return self._fit(self.sample.recorded_design(), self.data.complete)
 
     def bias_contrast(self) -> Contrast:
         """The naive fit against complete cases (section 2.2)."""

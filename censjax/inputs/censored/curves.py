@@ -61,16 +61,12 @@ class CurveReader:
         inner = splines[0].knots if splines else (sample - centre) / spread
         grid = np.linspace(inner.min(), inner.max(), 101)[1:-1]
         with suppress(FormulaError):
-            self.stated |= (
-                {key} if np.allclose(columns(grid, self._encoder.restarted()), columns(grid), 1e-12) else set()
-            )
+            if np.allclose(columns(grid, self._encoder.restarted()), columns(grid), 1e-12):
+                self.stated.add(key)
         # A B-spline is undefined past its outer knots, so its outer pieces carry on into the hidden range.
+        wider = grid.mean() + 5 * (grid - grid.mean())
         with suppress(FormulaError):
-            grid = (
-                wider
-                if np.isfinite(columns(wider := grid.mean() + 5 * (grid - grid.mean()))).all() or not splines
-                else grid
-            )
+            grid = wider if np.isfinite(columns(wider)).all() or not splines else grid
         exact = columns(grid)
         for curve in [self._spline(splines[0], j, columns)] if splines else _polynomials(j, grid, exact):
             values = Powers(tuple(curve)[1:])({j: grid}, {"knots": self.knots})
@@ -83,11 +79,9 @@ class CurveReader:
         """The first piece's polynomial, and at each knot the jumps in the highest derivatives."""
         from scipy.interpolate import BSpline, CubicSpline
 
-        (knots, repeats), degree, natural = (
-            np.unique(stored.knots, return_counts=True),
-            stored.degree,
-            stored.function != "bs",
-        )
+        knots, repeats = np.unique(stored.knots, return_counts=True)
+        degree = stored.degree
+        natural = stored.function != "bs"
         if natural:
             spline = CubicSpline(knots, columns(knots), bc_type="natural")
         else:

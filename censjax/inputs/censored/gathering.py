@@ -110,30 +110,26 @@ class SortedRows:
         complete = [block for block in blocks if block.pattern.complete]
         factors: dict[str | int, np.ndarray] = {"complete": factor(complete)}
         factors["all"] = factor([b for b in blocks if not b.pattern.complete], lambda block: True, factors["complete"])
-        fitted, pulls = (
-            (complete, factors["complete"]) if among_complete else (blocks, factors["all"]),
-            pull(self._data.y),
-        )
+        fitted, whole = (complete, factors["complete"]) if among_complete else (blocks, factors["all"])
         for side in (-1, 1):
-            factors[side] = factor(fitted[0], lambda b, s=side: pull(b.y) != s) if (pulls == side).any() else fitted[1]
+            pulled = (pull(self._data.y) == side).any()
+            factors[side] = factor(fitted, lambda block, side=side: pull(block.y) != side) if pulled else whole
         counts = Counter({own[0].pattern: sum(int(np.count_nonzero(b.weights)) for b in own) for own in self._groups})
         totals = Counter({own[0].pattern: sum(block.weights.sum() for block in own) for own in self._groups})
         kinds = [list(map(np.count_nonzero, self._data.kinds(j).values())) for j in range(len(self._data.variables))]
         return Moments(factors, counts, totals, weights @ weights, np.array(kinds))
 
     def short_columns(self, factor: np.ndarray) -> ShortColumns:
-        shapes, rest = (
-            self._specification.shapes,
-            iter(factor[(count := self._specification.shapes.matrix.shape[1]) + 1 :]),
-        )
+        shapes = self._specification.shapes
+        count = shapes.matrix.shape[1]
+        rest = iter(factor[count + 1 :])
         terms = {
             name: shape @ factor[:count] if column == "Intercept" else next(rest)
             for shape, names in zip(shapes.matrix, shapes.names, strict=True)
             for column, name in names.items()
         }
-        return ShortColumns(
-            factor[:count], factor[count], terms, dict(zip(self._place, [factor[0], *rest], strict=True))
-        )
+        plain = dict(zip(self._place, [factor[0], *rest], strict=True))
+        return ShortColumns(factor[:count], factor[count], terms, plain)
 
     def pack(
         self, designs: Mapping[str, Sequence[str]], scaling: Scaling, shared: dict[str, np.ndarray]
@@ -145,33 +141,26 @@ class SortedRows:
             matrices = {key: raw.plain[chosen] for key, chosen in places.items()}
             block = scaling.block(self._model, raw.pattern, raw.y, raw.x, matrices, raw.weights).sharing(shared)
             if sum(raw.pattern.regressors) + raw.pattern.outcome > 2:
-                block.columns["scramble"] = np.random.default_rng([rank, *map(int, raw.pattern.regressors)]).random(
-                    len(raw.weights)
-                )
+                random = np.random.default_rng([rank, *map(int, raw.pattern.regressors)])
+                block.columns["scramble"] = random.random(len(raw.weights))
             if not raw.pattern.complete and self._specification.options.missing == "keep":
                 block.columns["missing"] = 1.0 * raw.x.missing.any(axis=0)
             order = np.eye(self._model.regressors)[np.argsort(raw.pattern.regressors, kind="stable")]
             return block.sharing({"order": order} if len(order) > 1 else {})
 
-        return tuple(
-            Group(
-                own[0].pattern,
-                list(_on_all_cores(scaled, list(enumerate(own)), len(own))),
-                [raw.positions for raw in own],
-            )
-            for own in self._groups
-        )
+        def group(own: list[_RawBlock]) -> Group:
+            blocks = _on_all_cores(scaled, list(enumerate(own)), len(own))
+            return Group(own[0].pattern, blocks, [raw.positions for raw in own])
+
+        return tuple(map(group, self._groups))
 
     def _patterns(self) -> Iterator[tuple[Pattern, np.ndarray]]:
         *regressors, y = self._data.variables
         hidden = [*(x.hidden for x in regressors), self._model.family.latent(y).hidden]
         parts = [np.arange(len(y.value))]
         for flags in (flags for flags in hidden if flags.any()):
-            owns = [flags[rows] for rows in parts] if len(parts) > 1 else [flags]
-            parts = [
-                rows.take(np.flatnonzero(half)) for rows, own in zip(parts, owns, strict=True) for half in (~own, own)
-            ]
-            parts = [rows for rows in parts if len(rows)]
+            halves = (rows.compress(own == flag) for rows in parts for own in [flags[rows]] for flag in (False, True))
+            parts = [rows for rows in halves if len(rows)]
         for members in parts:
             *own, outcome = (bool(flags[members[0]]) for flags in hidden)
             yield Pattern(tuple(own), outcome), members
@@ -180,9 +169,8 @@ class SortedRows:
         data, shapes, row = self._data, self._specification.shapes, Row.of(self._model, pattern)
         if sum(pattern.regressors) + pattern.outcome > 2:
             # A row's draws follow from its rank, so that the fit does not depend on the order of the data.
-            members = members[
-                np.argsort(sum(np.sin(1 + c[members]) for c in (*(v.value for v in data.variables), *columns)))
-            ]
+            keys = [*(variable.value for variable in data.variables), *columns]
+            members = members[np.argsort(sum(np.sin(1 + key[members]) for key in keys))]
         # Each block takes every so many rows, and so is a fair sample. Padding repeats the first rows, with no weight.
         size = block_rows(len(members)) // row.cost
         count = -(-len(members) // size)
@@ -190,33 +178,17 @@ class SortedRows:
         weights = data.survey.weights[positions] * (np.arange(count * size) < len(members)).reshape(size, count).T
         plain = np.empty((len(columns) + 1, count, size))
         plain[0] = 1.0
-        list(
-            _on_all_cores(
-                np.take, [(c, positions, None, out, "clip") for c, out in zip(columns, plain[1:], strict=True)], count
-            )
-        )
+        copies = [(column, positions, None, out, "clip") for column, out in zip(columns, plain[1:], strict=True)]
+        _on_all_cores(np.take, copies, count)
 
         def taken(variable: Recorded, hidden: bool) -> Recorded:
-            return (
-                Recorded(*(part[positions] for part in variable)) if hidden else Recorded.of(variable.value[positions])
-            )
+            return Recorded.of(*(part[positions] for part in (variable if hidden else variable[:1])))
 
         *regressors, y = map(taken, data.variables, (*pattern.regressors, pattern.outcome))
-        regressors = list(map(Recorded.standardised, regressors, shapes.centre, shapes.spread))
-        x = [np.stack(p, 1) if len(p) > 1 else p[0][:, None] for p in zip(*regressors, strict=True)] or np.zeros(
-            (4, count, 0, size)
-        )
-        return [
-            _RawBlock(
-                pattern,
-                positions[b],
-                weights[b],
-                Recorded(*(p[b] for p in y)),
-                Recorded(*(p[b] for p in x)),
-                plain[:, b],
-            )
-            for b in range(count)
-        ]
+        fields = zip(*map(Recorded.standardised, regressors, shapes.centre, shapes.spread), strict=True)
+        x = [np.stack(f, 1) if len(f) > 1 else f[0][:, None] for f in fields] or np.zeros((4, count, 0, size))
+        ys, xs = map(Recorded, *y), map(Recorded, *x)
+        return list(map(_RawBlock, [pattern] * count, positions, weights, ys, xs, plain.swapaxes(0, 1)))
 
     def _pooled(self, raw: _RawBlock, kept: np.ndarray | bool = True) -> np.ndarray:
         """Every distinct column once, times the roots of the weights: the features, y, the products and the rest."""
@@ -233,6 +205,6 @@ class SortedRows:
         return pooled
 
 
-def _on_all_cores(work: Callable, tasks: list[tuple], blocks: int) -> Iterator:
+def _on_all_cores(work: Callable, tasks: list[tuple], blocks: int) -> list:
     """Threads would cost more than they save on a single block."""
-    return in_threads(work, tasks) if blocks > 1 else starmap(work, tasks)
+    return list(in_threads(work, tasks) if blocks > 1 else starmap(work, tasks))

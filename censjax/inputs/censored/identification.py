@@ -78,9 +78,9 @@ def separations(
 
     distinct = {names[e]: e for e in ("log_sigma_v", "theta", "log_sigma_e", "gamma") if e in names}
     for columns, equation in distinct.items() if moments.complete_rows < moments.rows else ():
-        for name, gap in (
-            candidates(equation, "complete", data.complete) if moments.complete_rows > len(columns) else ()
-        ):
+        if moments.complete_rows <= len(columns):
+            continue
+        for name, gap in candidates(equation, "complete", data.complete):
             rows, needed = gap != 0, among_complete and equation in ("gamma", "log_sigma_e")
             if needed or any((x.side[rows] != 0).all() for x in data.variables[:-1]):
                 if not rows.any() or (rows == ~data.complete).all():
@@ -123,9 +123,8 @@ def check_identified(
                 f"linear combination of the other regressors.{hint}"
             )
     shown = short["complete"] if moments.complete_rows > 2 * len(outcome) else shown
-    if specification.family.has_units and "" in redundant(
-        shown.named(names["gamma"]) | shown.terms | {"": shown.y}, shown.one
-    ):
+    with_outcome = shown.named(names["gamma"]) | shown.terms | {"": shown.y}
+    if specification.family.has_units and "" in redundant(with_outcome, shown.one):
         raise DataError(f"The regressors fit {data.names[-1]!r} exactly, so the likelihood has no maximum.")
 
 

@@ -76,9 +76,20 @@ class Sample:
     def design(self, equation: str) -> Design:
         return {name: self.data.equations[equation][name] for name in self.names[equation]}
 
+    def recorded_design(self) -> Design:
+        """The outcome's regressors, with limits and the middles of brackets taken for true values."""
+        shapes, columns, x = self.specification.shapes, self.design("gamma"), self.data.variables[:-1]
+        if self.model.plain:
+            columns[self.interest[0]] = x[0].value
+        elif x:
+            standard = [(own.value - shapes.centre[j]) / shapes.spread[j] for j, own in enumerate(x)]
+            values = shapes.matrix @ [standard[0] ** 0, *self.model.features(standard, {"knots": shapes.knots})]
+            for t, names in enumerate(shapes.names):
+                columns |= {name: values[t] * self.data.equations[f"beta_{t}"][by] for by, name in names.items()}
+        return {name: columns[name] for name in self.order}
+
     def likelihood(self, model: Model, points: int = 32, seed: int = 0) -> Likelihood:
-        widths = {key: len(design) for key, design in self.everyone.designs.items()}
-        return Likelihood(model, model.layout(widths), self.reduction, integration_rule(points, 0, seed))
+        return Likelihood(model, model.layout(self.scaling.widths), self.reduction, integration_rule(points, 0, seed))
 
     def pack(self, rows: SortedRows) -> tuple[Group, ...]:
         """Any rows of this model, in its internal units."""
@@ -102,17 +113,16 @@ def fits_complete_cases(dist: str, complete: int, rows: int, specification: Spec
 def model_of(specification: Specification, names: Names) -> Model:
     """Equations with the same columns share one design."""
     shapes = specification.shapes
-    varying = {key: own for key, own in names.items() if own != ("Intercept",) or not key.startswith("beta")}
-    equations = tuple((key, next(k for k in varying if varying[k] == own)) for key, own in varying.items())
-    described: dict = {"endogenous": specification.endogenous, "mixed": specification.mixed, "basis": shapes.basis}
-    return Model(
-        specification.family,
-        specification.count,
-        len(shapes.names),
-        equations,
-        limits_only=specification.limits_only,
-        **described,
-    )
+    relative = () if specification.family.has_units else ("log_sigma_e",)
+    varying = {
+        key: own for key, own in names.items() if own != ("Intercept",) or not key.startswith(("beta", *relative))
+    }
+    first = {own: key for key, own in reversed(varying.items()) if key not in relative}
+    equations = tuple((key, key if key in relative else first[own]) for key, own in varying.items())
+    model = Model(specification.family, specification.count, len(shapes.names), equations, basis=shapes.basis)
+    bare = specification.count == 1 and shapes.names == ({"Intercept": specification.regressors[0]},)
+    hidden: dict = {"mixed": specification.mixed, "limits_only": specification.limits_only}
+    return replace(model, endogenous=specification.endogenous, bare=bare, **hidden)
 
 
 def assemble(
@@ -169,9 +179,8 @@ def prepare(
             selection.mask.drop(rows, cause)
         found = assemble(specification, specification.encode(selection), dist, named=columns)
         if isinstance(found, Sample):
-            return replace(
-                found, data=replace(found.data, notes=(*notes, *found.data.notes)), separated=separated
-            ), selection
+            data = replace(found.data, notes=(*notes, *found.data.notes))
+            return replace(found, data=data, separated=separated), selection
         cause = f"{_label(found, selection)} predicts {found.what} perfectly"
         rows = selection.mask.keep.copy()
         rows[rows.copy()] = found.rows

@@ -14,15 +14,31 @@ from formulaic.parser.types import Factor, Term
 from censjax.core.likelihood.families import family_named
 from censjax.core.likelihood.model import Powers
 from censjax.core.likelihood.recorded import Recorded
-from censjax.errors import DataError, FormulaError, OptionError, check_choice
+from censjax.errors import DataError, FormulaError, IdentificationError, OptionError, check_choice
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
 from censjax.inputs.censored.observations import Observations, fates
-from censjax.inputs.censored.variables import Bracket, find_marker, on_common_scale, on_formula_scale, require_variation
+from censjax.inputs.censored.variables import (
+    Bracket,
+    Exact,
+    find_marker,
+    on_common_scale,
+    on_formula_scale,
+    require_variation,
+)
 from censjax.inputs.formula.design import Design, join, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.markers import Marker, Reading
-from censjax.inputs.formula.syntax import INTERCEPT, Terms, expressions, parse_formula, parse_right_side
+from censjax.inputs.formula.names import free_names
+from censjax.inputs.formula.syntax import (
+    INTERCEPT,
+    Formula,
+    Terms,
+    expression_of,
+    expressions,
+    parse_formula,
+    parse_right_side,
+)
 from censjax.inputs.limits import check_size
 from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
@@ -106,8 +122,7 @@ class Specification:
         check_choice("missing", options.missing, ("drop", "keep"))
         self.options, self.family, self.encoder = options, family_named(options.family), Encoder(scope)
         self.formula = formula = parse_formula(options.formula)
-        factors = dict.fromkeys(factor for term in formula.regressors for factor in term.factors)
-        self._uses = {f: m for f in factors for e in expressions([Term([f])]) if (m := find_marker(e))}
+        self._uses = _uses(formula, scope)
         by_variable = defaultdict(list)
         for marker in self._uses.values():
             by_variable[marker.variable.code].append(marker)
@@ -142,6 +157,11 @@ class Specification:
     @property
     def regressors(self) -> tuple[str, ...]:
         return tuple(self.markers[j].name for j in range(self.count))
+
+    @property
+    def marked(self) -> tuple[int, ...]:
+        """The numbers of the variables that may be hidden."""
+        return tuple(j for j, m in self.markers.items() if not isinstance(m, Exact) or self.options.missing == "keep")
 
     @property
     def limits_only(self) -> bool:
@@ -215,7 +235,7 @@ class Specification:
                 f'family="{self.options.family}" needs {names[-1]!r} to be {self.family.support}, but it holds '
                 f"{variables[-1].value[wrong][0]:g}."
             )
-        sides = {j: mask.select(reading.side) for j, reading in selection.readings.items()}
+        sides = {j: mask.select(reading.side) for j, reading in selection.readings.items() if j in self.marked}
         rows, learning = mask.account(fates(variables, sides)), self._shapes is None
         if learning:
             require_moderate(dict(zip(names, (variable.value for variable in variables), strict=True)))
@@ -232,7 +252,17 @@ class Specification:
     def _learn(self, names: Sequence[str], variables: Sequence[Recorded], weights: np.ndarray) -> Shapes:
         for j in self.markers:
             require_variation(names[j], variables[j])
-        standards = [v.standard(weights) if j in self.markers else (0.0, 0.0) for j, v in enumerate(variables)]
+        # Only in a linear model is the likelihood's estimate right whatever the law of an endogenous regressor.
+        linear = self.family.has_units and not self.marked and len(self.formula.endogenous) == self.count
+        for j in (j for j, marker in self.markers.items() if isinstance(marker, Exact) and not linear):
+            if len(np.unique(variables[j].value[~variables[j].missing])) <= 2:
+                raise IdentificationError(
+                    f"{names[j]!r} takes two values, so its error cannot be independent of the instruments, and "
+                    "this model would be inconsistent. For a linear model, use sel."
+                )
+        # Without a constant in both equations, centring a regressor would change the model.
+        centred = INTERCEPT in self._sides.get("theta", [INTERCEPT]) and INTERCEPT in self.formula.regressors
+        standards = [_standard(v, weights, centred) if j in self.markers else (0, 0) for j, v in enumerate(variables)]
         reader, curves = CurveReader(self.encoder), {}
         for factor, use in self._uses.items():
             variable, marker = variables[j := self._number[factor]], self.markers[j]
@@ -303,14 +333,33 @@ class Specification:
         options = self.options
         if self.count in self.markers and not self.family.censorable:
             raise FormulaError(f'A censored outcome has no meaning with family="{options.family}".')
-        for term in self.formula.endogenous:
-            if not any(factor in self._uses for factor in term.factors):
-                raise FormulaError(f"Only a censored regressor may have instruments in [x ~ z], and {term} is not one.")
+        for term in (term for term in self.formula.endogenous if not any(f in self._uses for f in term.factors)):
+            raise FormulaError(f"{term} is listed as endogenous, but all of its factors are also exogenous.")
         if options.censoring is not None and not self.mixed:
             raise OptionError("censoring= describes independent censoring, so it needs cens(..., mixed=True).")
         if not self.count and (self._sides.keys() & {"theta", "log_sigma_v"} or options.missing == "keep"):
             raise OptionError(
                 'proxy=, regressor_variance= and missing="keep" describe censored regressors, and the formula has none.'
             )
-        if "log_sigma_e" in self._sides and not self.family.has_units:
-            raise OptionError(f'error_variance= has no meaning with family="{options.family}".')
+        if "log_sigma_e" in self._sides and not self.family.has_error:
+            raise OptionError(
+                f'error_variance= has no meaning with family="{options.family}", whose mean sets its variance.'
+            )
+
+
+def _standard(variable: Recorded, weights: np.ndarray, centred: bool) -> tuple[float, float]:
+    """Limits count only if the other values give no scale, since a fit may leave their rows out."""
+    located = variable.side == 0
+    known = variable.value[located & ~variable.missing][:: 1 + len(weights) // 10_000]
+    return variable.standard(weights * located if len(known) and np.ptp(known) else weights, centred)
+
+
+def _uses(formula: Formula, scope: Scope) -> dict[Factor, Marker]:
+    """The factors that hold a censored or an endogenous regressor, in the formula's order."""
+    factors = {f: e for term in formula.regressors for f in term.factors if (e := expression_of(f)) is not None}
+    uses = {factor: marker for factor, expression in factors.items() if (marker := find_marker(expression))}
+    exogenous = [f for term in (*formula.exogenous, *formula.instruments) for f in term.factors]
+    names = {node.id for expression in expressions([Term(exogenous)]) for node in free_names(expression.tree)}
+    for term in (term for term in formula.endogenous if not uses.keys() & set(term.factors)):
+        uses |= {f: Exact.around(factors[f], names, scope) for f in term.factors if f not in exogenous}
+    return {factor: uses[factor] for factor in factors if factor in uses}

@@ -1,7 +1,8 @@
 """Finds the censored and bracketed variables of a formula, and reads the ends between which their values lie."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from censjax.inputs.censored.observations import Limit
 from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
+from censjax.inputs.formula.functions import BUILT_IN
 from censjax.inputs.formula.markers import Marker, Reading
 from censjax.inputs.formula.monotone import Transform
+from censjax.inputs.formula.names import free_names
 from censjax.inputs.rows import Missing, RowMask
 from censjax.inputs.table import Table
 
@@ -46,11 +49,9 @@ class Bracket(Marker):
         low, high = (
             np.broadcast_to(self._numbers(end, table, scope, memory), table.rows) for end in ("lower", "upper")
         )
-        low, high, label = (
-            np.where(np.isnan(low), -np.inf, low),
-            np.where(np.isnan(high), np.inf, high),
-            self.variable.label,
-        )
+        low = np.where(np.isnan(low), -np.inf, low)
+        high = np.where(np.isnan(high), np.inf, high)
+        label = self.variable.label
         if (crossed := mask.keep & ((low > high) | (low == np.inf) | (high == -np.inf))).any():
             raise DataError(f"In {crossed.sum():,} rows of {label} the lower end is above the upper, or no value fits.")
         value, side, radius, _ = Recorded.between(low, high)
@@ -64,6 +65,37 @@ class Bracket(Marker):
         if not keep_missing:
             mask.drop(absent, Missing(f"{label} is missing"))
         return Reading(np.where(absent, np.nan, value), (side * ~absent).astype(np.int8), 0, {-1: low, 1: high}, ())
+
+
+class Exact(Marker):
+    """An endogenous regressor with no marker. It is always seen, and has a law only for the sake of its error."""
+
+    @classmethod
+    def around(cls, factor: Expression, exogenous: Collection[str], scope: Scope) -> "Exact":
+        """The variable is the factor's one endogenous column, or the whole factor if it has several."""
+        names = {node.id: node for node in free_names(factor.tree) if node.id not in exogenous}
+        nodes = [node for name, node in names.items() if name not in scope and name not in BUILT_IN] or [
+            *names.values()
+        ]
+        node: Any = nodes[0] if len(nodes) == 1 else factor.tree
+        return cls(factor, node, {"x": Expression(node)})
+
+    @property
+    def name(self) -> str:
+        return self.factor.label
+
+    def read(
+        self,
+        table: Table,
+        scope: Scope,
+        mask: RowMask,
+        fitting: bool = True,
+        keep_missing: bool = False,
+        memory: Memory | None = None,
+    ) -> Reading:
+        values = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows)
+        mask.drop_missing({} if keep_missing else {self.variable.label: values})
+        return Reading(values, np.zeros(table.rows, dtype=np.int8), 1, {}, ())
 
 
 def find_marker(factor: Expression) -> Marker | None:
@@ -114,9 +146,8 @@ def on_formula_scale(
     if not isinstance(marker, Bracket):
         value, side = transform.regressor(values, raw_side)
         limits = tuple(Limit(*transform.limit(at, end, values)) for end, at in ends.items())
-        return Recorded.of(
-            value, side, np.where(absent, np.inf, 0.0) if absent.any() else 0.0, raw_side == reading.pile
-        ), limits
+        radius = np.where(absent, np.inf, 0.0) if absent.any() else 0.0
+        return Recorded.of(value, side, radius, raw_side == reading.pile), limits
 
     # A closed bracket is checked as though its middle were a limit, so that the transform must be monotone.
     closed = (raw_side == 0) & (ends[-1] < ends[1]) & ~absent

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Marker:
         given = {name: Expression(node) for name, node in ({"x": call.args[0]} | arguments).items()}
         return cls(factor, call, {name: value for name, value in given.items() if value.code != "None"})
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The coefficient's name: the factor without its marker."""
         return self.factor.replacing(self.call, self.call.args[0]).label
@@ -184,6 +185,8 @@ class Marker:
 
     def other_columns(self, table: Table, scope: Scope) -> dict[str, Column]:
         """The columns that the transform around the marker uses, as `size` in `log(cens(x, ...) / size)`."""
+        if self.factor.tree is self.call:
+            return {}
         outside = self.factor.replacing(self.call, ast.Constant(0))
         return {name: table.values(name, labels=name in outside.labelled) for name in outside.columns(table, scope)}
 

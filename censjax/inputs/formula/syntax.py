@@ -43,6 +43,12 @@ def is_marked(expression: Expression) -> bool:
 
 
 def parse_formula(text: str) -> Formula:
+    # What is no string may not be hashable, and is refused further on.
+    return (_formula if isinstance(text, str) else _formula.__wrapped__)(text)
+
+
+@lru_cache(maxsize=256)
+def _formula(text: str) -> Formula:
     parsed = parse_terms(text)
     if not hasattr(parsed, "lhs"):
         raise FormulaError(f"The formula {text!r} has no outcome. Write it as 'y ~ x'.")

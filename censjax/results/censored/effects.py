@@ -39,11 +39,16 @@ def marginal_effects(fit: LikelihoodFit, over: str) -> Coefficients:
         sums += np.c_[found @ shares, jacobian]
     mean, jacobian = np.split(sample.reduction.total(sums), [1], axis=1)
 
-    # An uncensored column acts through its own coefficient, and through each shape that it multiplies.
+    # A column acts through its own coefficient, each shape that it multiplies, and a binary outcome's variance.
     axes, by_name = np.eye(len(mean)), dict(zip(sample.order, zip(*fit.outcome_map, strict=True), strict=True))
     routes = [(name, *by_name[name], axes[count]) for name in controls]
     for names, features in zip(shapes.names, shapes.matrix, strict=True):
         routes += [(column, *by_name[name], features @ axes[count:-1]) for column, name in names.items()]
+    if model.design("log_sigma_e") and not model.family.has_units:
+        routes += [
+            (*route, axes[-1])
+            for route in zip(sample.names["log_sigma_e"], *fit.equation_map("log_sigma_e"), strict=True)
+        ]
     routes = [route for route in routes if route[0] != "Intercept"]
     effects = tuple(dict.fromkeys((*sample.data.names[:count], *(route[0] for route in routes))))
     combination, gradient = np.zeros((len(effects), len(mean))), np.zeros((len(effects), fit.layout.size))

@@ -8,11 +8,13 @@ import numpy as np
 
 from censjax.core.inference.sandwich import flat_directions
 from censjax.core.likelihood.natural import natural
+from censjax.core.likelihood.pieces import numbered
 from censjax.core.likelihood.search import FLAT
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.result import Coefficients
 
 _WEAK_F = 10
+_RELATIVE = ", in units of the standard deviation"
 _STEP = 1e-30
 
 
@@ -36,7 +38,7 @@ def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
         weak = _weak_instruments(variables[j], theta, sample.data.instruments) if j in model.endogenous else ()
         found[f"regressor{suffixes[j]}"] = Equation(f"Equation for {variables[j]}", theta, weak)
     for j in (j for j in model.mixed if j in model.variables and j not in fit.at_boundary):
-        name = "censoring" + f"[{variables[j]}]" * (len(sample.specification.markers) > 1)
+        name = "censoring" + f"[{variables[j]}]" * (len(sample.specification.marked) > 1)
         title = f"Probit for {variables[j]} escaping independent censoring"
         found[name] = Equation(title, *_without_runaways(fit, linear("eta", f"eta_{j}"), f"eta_{j}"))
 
@@ -48,12 +50,16 @@ def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
             (offset, jacobian), (_, extra, slopes) = fit.equation_map(index), values.pop(index)
             constant = sample.scaling.whiteners[model.design(equation)].T @ sample.scaling.constant(fit.layout[index])
             whole = offset + constant * (extra - slopes @ fit.solution.params), jacobian + constant[:, None] * slopes
-            found[name] = Equation(f"Log standard deviation of {whose}", fit.labelled(sample.names[equation], *whole))
+            # A binary outcome's error has a standard deviation of 1 at the design's mean, and so no intercept.
+            kept = slice(index == "log_sigma_e" and not model.family.has_units, None)
+            table = fit.labelled(sample.names[equation][kept], whole[0][kept], whole[1][kept])
+            found[name] = Equation(f"Log standard deviation of {whose}", table)
     titles = {
         "endogeneity": "Slope of the outcome's error on the regressor's",
         "scale": "Standard deviations" + " and correlations" * (model.modelled > 1),
-        "components": "Mixture components" + ", in units of the standard deviation" * bool(model.design("log_sigma_v")),
+        "components": "Mixture components" + _RELATIVE * bool(model.design("log_sigma_v")),
     }
+    titles["error_components"] = "The error's components" + _RELATIVE * bool(model.design("log_sigma_e"))
     for name, (names, estimates, slopes) in values.items():
         found[name] = Equation(titles[name], Coefficients(names, estimates, slopes @ fit.covariance @ slopes.T))
     return found
@@ -73,10 +79,17 @@ def _scalars(fit: LikelihoodFit, at: dict[str, complex], suffixes: list[str]) ->
     """The quantities that are the same in every row. Under a variance equation's index is the log of its multiple."""
     model, scaling, names = fit.model, fit.sample.scaling, fit.sample.data.names
     found, scale, tables = natural(model, at, scaling), {}, dict[str, dict[str, complex]]()
+    log_weights, (shifts,), (log_ratios,) = model.error_law.components(numbered(at, "trait_e"), 1)
+    weights, widths = np.exp(log_weights), np.exp(log_ratios)
+    multiple = np.sqrt(np.sum(weights * (shifts**2 + widths**2)))
     if model.design("log_sigma_e"):
-        tables["log_sigma_e"] = {"": 0.0 if found.sigma_e is None else np.log(found.sigma_e / scaling.y_scale)}
+        tables["log_sigma_e"] = {"": np.log(multiple)}
     elif found.sigma_e is not None:
-        scale["sigma_e"] = found.sigma_e
+        scale["sigma_e"] = found.sigma_e * multiple
+    if np.size(weights) > 1:
+        unit = 1 / multiple if model.design("log_sigma_e") else found.sigma_e
+        means, sds = (unit * (part + 0 * weights)[:, None] for part in (shifts, widths))
+        tables["error_components"] = _components(weights, means, sds, [""])
     if model.modelled:
         sds, varying = np.sqrt(np.diagonal(found.covariance)), model.design("log_sigma_v")
         if varying:

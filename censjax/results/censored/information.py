@@ -26,10 +26,8 @@ def semiparametric_information(rows: FittedRows, max_degree: int) -> pd.DataFram
     # These are the scores of equation 17, a regression on g1 whose variance is held fixed.
     (mean, variance), slopes = (part[hidden, 0] for part in rows.regressor_moments(False)), fit.coefficients
     columns = {name: column[hidden] for name, column in sample.design("gamma").items()} | {sample.interest[0]: mean}
-    design, beta = (
-        np.array([columns[name] for name in sample.order]),
-        slopes.estimates[slopes.names.index(sample.interest[0])],
-    )
+    design = np.array([columns[name] for name in sample.order])
+    beta = slopes.estimates[slopes.names.index(sample.interest[0])]
     spread = beta**2 * variance + np.exp(2 * index("log_sigma_e", "log_sigma_e"))
     score = (y.value[hidden] - slopes.estimates @ design) / spread * np.sqrt(rows.data.survey.weights[hidden])
     interest = (design * score).T

@@ -11,7 +11,7 @@ class OLSResult(Result):
     """A least-squares fit. `llf` is the normal log-likelihood of the regression, and NaN for GLS and 2SLS.
 
     Attributes:
-        regressor: the censored regressor's coefficient name.
+        regressor: the censored regressor's name, or those of several.
         method: the treatment of the censored rows, which `description` puts in words.
     """
 
@@ -20,4 +20,4 @@ class OLSResult(Result):
     description: str
 
     def _facts(self) -> Mapping[str, str]:
-        return {"Censored": self.regressor, "Method": f"{self.method}: {self.description}"}
+        return {"Censored": self.regressor, "Method": f"{self.method}: {self.description}"} if self.regressor else {}

@@ -1,6 +1,6 @@
 """Evaluates a fitted model row by row, on the fitted data or on new data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -94,7 +94,7 @@ class FittedRows:
 
         count, scaling = self.fit.model.regressors, self.fit.sample.scaling
         first, second = np.split(self.evaluate(moments) * np.ones(2 * count), 2, axis=1)
-        return self._restored(first), np.nan_to_num(scaling.x_spread**2 * (second - first**2))
+        return self._restored(first, range(count)), np.nan_to_num(scaling.x_spread**2 * (second - first**2))
 
     def expected_regressor(self, given_outcome: bool) -> pd.Series | pd.DataFrame:
         frame = self._labelled(self.regressor_moments(given_outcome)[0], list(self.data.names[:-1]))
@@ -120,7 +120,15 @@ class FittedRows:
         for name, value, least in (("count", count, 1), ("seed", seed, 0)):
             if not isinstance(value, Integral) or value < least:
                 raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-        fit, names, copies = self.fit, self.data.names[:-1], []
+        fit, scaling, marked, copies = self.fit, self.fit.sample.scaling, self.fit.sample.specification.marked, []
+
+        def draw(row: Row) -> Callable | None:
+            return (
+                hidden_values.Draw(row)
+                if row.hidden or (row.outcome_hidden and fit.model.regressors in marked)
+                else None
+            )
+
         draws = np.random.default_rng(seed).multivariate_normal(
             fit.solution.params, fit.covariance, count, check_valid="ignore"
         )
@@ -128,18 +136,22 @@ class FittedRows:
 
             def uniforms(block: Block, positions: np.ndarray, copy: int = copy) -> dict[str, np.ndarray]:
                 scramble, *picks = np.random.default_rng([seed, copy, positions[0]]).random((PICKS + 1, len(positions)))
-                return {"scramble": scramble, "picks": np.array(picks)}
+                return {"scramble": scramble, "picks": np.array(picks), "y_fit": scaling.y_fit @ block.designs["gamma"]}
 
-            drawn = self.evaluate(lambda row: hidden_values.Draw(row) if row.hidden else None, params, uniforms)
-            copies.append(self._restored(drawn))
+            copies.append(self._restored(self.evaluate(draw, params, uniforms), marked))
+        names = [fit.sample.data.names[j] for j in marked]
         labels = pd.MultiIndex.from_product([range(1, count + 1), names], names=["imputation", "variable"])
         return self._labelled(np.hstack(copies), labels if len(names) > 1 else labels.droplevel(1))
 
-    def _restored(self, x: np.ndarray) -> np.ndarray:
-        """The regressors (n, K) in the data's units: these where they are hidden, and their own where they are seen."""
-        scaling, regressors = self.fit.sample.scaling, self.data.variables[:-1]
-        hidden, seen = np.transpose([v.hidden for v in regressors]), np.transpose([v.value for v in regressors])
-        return np.where(hidden, scaling.x_centre + scaling.x_spread * x, seen)
+    def _restored(self, values: np.ndarray, chosen: Sequence[int]) -> np.ndarray:
+        """Some variables in the data's units: from `values` (n, ...) where they are hidden, and else as they are."""
+        scaling, variables = self.fit.sample.scaling, self.data.variables
+        centre, spread = np.append(scaling.x_centre, 0.0), np.append(scaling.x_spread, scaling.y_scale)
+        columns = [variables[j].value.copy() for j in chosen]
+        for column, j in zip(columns, chosen, strict=True):
+            if len(rows := np.flatnonzero(variables[j].hidden)):
+                column[rows] = centre[j] + spread[j] * values[rows, j]
+        return np.transpose(columns)
 
     def _labelled(self, values: np.ndarray, columns: Any) -> pd.DataFrame:
         survey = self.data.survey

@@ -57,7 +57,7 @@ class MLEResult(Result):
         dist: the law of the hidden values: "normal", "mixture", "free", or "none" if the formula has no marker.
         reason: why that law was used.
         automatic: whether the law was the default's choice.
-        components: the number of normals in the law, which is 0 if there is no law.
+        components: the number of normals in the law, or 0. If regressors and outcome both have one, it is the former's.
         mixed: whether the fit has independent censoring.
         boundary: True if a mixed variable was found to have none, so that it is fitted as censored at its limits only.
         integration: how the hidden values were integrated out.
@@ -87,8 +87,8 @@ class MLEResult(Result):
     def equations(self) -> dict[str, pd.DataFrame]:
         """The other equations, as `tidy` lays them out.
 
-        A fit has those of `regressor`, `censoring`, `error_log_sd`, `regressor_log_sd`, `endogeneity`, `scale` and
-        `components` that its model has. With several variables, each one's is named as in `regressor[name]`.
+        A fit has those of `regressor`, `censoring`, `error_log_sd`, `regressor_log_sd`, `endogeneity`, `scale`,
+        `components` and `error_components` that its model has. With several variables they are as in `regressor[name]`.
         """
         return {name: part.coefficients.tidy(0.05, self.df_inference) for name, part in self._equations.items()}
 
@@ -162,8 +162,10 @@ class MLEResult(Result):
 
         Each copy draws the parameters from their sampling law, and then the hidden values given the rest of the row.
         """
-        rows, dist = self._under_law("impute", data)
-        return _named(rows.impute(count, seed), dist)
+        if not self._fit.sample.specification.marked:
+            raise OptionError("The formula marks no variable, so there is no hidden value to impute.")
+        dist = self.dist if self._all_seen else self._law("impute")
+        return _named(FittedRows.of(self._fit_of(dist), data).impute(count, seed), dist)
 
     def semiparametric_information(self, max_degree: int = 5) -> pd.DataFrame:
         """The information in the censored rows as g1 is freed (section 2.5), relative to that with g1 known."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from censjax.core.arrays import Array
-from censjax.core.likelihood.recorded import Recorded
+from censjax.core.likelihood.recorded import FAR, Recorded
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,9 @@ class Family(ABC):
         support: the values that y may take, in words.
         has_units: whether y has units, so that it is rescaled and its error's standard deviation is estimated.
         latent_normal: whether y is, or is set by, η plus a normal error. Hidden normal regressors then integrate out.
-        censorable: whether y may be marked as hidden. Such a family defines `log_between`.
+        censorable: whether y may be marked as hidden. Such a family defines `log_between` and `quantile`.
+        has_error: whether the family has an error whose spread can follow a variance equation.
+        far: how far from its limit an open end is put.
         exponential_mean: whether the mean grows so fast that a curve in a hidden regressor may leave it no average.
     """
 
@@ -26,6 +28,8 @@ class Family(ABC):
     has_units: ClassVar[bool] = False
     latent_normal: ClassVar[bool] = False
     censorable: ClassVar[bool] = False
+    has_error: ClassVar[bool] = True
+    far: ClassVar[float] = FAR
     exponential_mean: ClassVar[bool] = False
 
     @abstractmethod
@@ -44,6 +48,10 @@ class Family(ABC):
 
     def log_between(self, low: Array, high: Array, index: Array, log_sd: Array) -> Array:
         """The log probability that y lies between two ends, inclusive."""
+        raise NotImplementedError
+
+    def quantile(self, low: Array, high: Array, index: Array, log_sd: Array, share: Array) -> Array:
+        """The least value that has `share` of the probability between two ends at or below it."""
         raise NotImplementedError
 
     def latent(self, y: Recorded) -> Recorded:

@@ -11,7 +11,7 @@ from censjax.core.likelihood.scalar_algebra import Vector
 
 
 class Components(NamedTuple):
-    """Normal components of K variables, in units of their scales. Each entry is (C,), or a number if C is 1."""
+    """Normal components of K variables, in units of their scales. Each entry is (C,), or a number that they share."""
 
     log_weights: Array
     shifts: Vector
