@@ -101,6 +101,18 @@ def test_a_categorys_order_and_a_decimals_value_are_kept():
         assert Table({"v": column}).values("v").tolist() == list(map(float, written))
 
 
+@pytest.mark.parametrize("container", [lambda f: f, dict, lambda f: {n: np.array(c) for n, c in f.items()}])
+def test_a_later_edit_of_the_data_does_not_reach_what_was_read(container):
+    data = container(pd.DataFrame({"a": [1.0, 2], "b": pd.array([1.0, 2]), "g": pd.Categorical([1, 2])}))
+    columns = [Table(data).values(name) for name in "abg"]
+    for name in "abg":
+        if isinstance(data, dict):
+            data[name][0] = 2
+        else:
+            data.loc[0, name] = 2
+    assert [list(column) for column in columns] == [[1, 2]] * 3
+
+
 def test_long_ids_stay_apart_or_are_refused():
     ids = 10**17 + np.arange(6)
     table = Table({"id": ids, "lossy": ids * 1.0}, missing_codes={"id": [10**17]})

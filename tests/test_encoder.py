@@ -184,6 +184,7 @@ def test_too_wide_a_design_is_refused_at_once(text):
     assert time.process_time() - start < 5
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="older pandas edits shared columns in place")
 def test_plain_columns_are_not_copied():
     data, encoder, terms = frame(), Encoder(caller_scope()), parse_right_side("w + g", "terms")
     design = join(encoder.design(terms, encoder.read(terms, Table(data), None), len(data)).values())

@@ -14,7 +14,6 @@ import pytest
 import censjax as cj
 from censjax.core.closures import surroundings, unchanged
 from censjax.core.user_functions import Fingerprinted
-from censjax.runtime.forks import require_own_process
 
 LEVELS = np.zeros(200)
 FRAME = pd.DataFrame({"y": np.random.default_rng(0).normal(size=120), "k": np.arange(120) % 3})
@@ -122,10 +121,11 @@ def test_a_function_that_is_not_smooth_is_named_as_the_cause():
 
 
 def test_a_forked_process_is_refused_before_it_can_hang(monkeypatch):
-    require_own_process()
+    fit = cj.likelihood(lambda p, row: -((row["y"] - p["m"]) ** 2), FRAME, start={"m": 0.0})
     monkeypatch.setattr("os.getpid", lambda: -1)
-    with pytest.raises(cj.OptionError, match="forked"):
-        cj.mle("y ~ cens(k, lower=0)", FRAME)
+    for work in (lambda: cj.mle("y ~ cens(k, lower=0)", FRAME), lambda: fit.conf_int(method="lr"), fit.bootstrap):
+        with pytest.raises(cj.OptionError, match="forked"):
+            work()
 
 
 def test_a_change_in_anything_that_a_function_reads_is_noticed():

@@ -25,7 +25,7 @@ class Container(NamedTuple):
 
 def open_container(data: Any) -> Container:
     if isinstance(data, pd.DataFrame):
-        return Container(list(data.columns), data.index, lambda place: _typed(data.iloc[:, place]))
+        return Container(list(data.columns), data.index, lambda place: _typed(_own(data.iloc[:, place])))
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if hasattr(data, "part_rows"):
@@ -57,6 +57,11 @@ def from_arrow(column: pa.Array | pa.ChunkedArray) -> pd.Series:
     elif pa.types.is_null(kind):
         column = column.cast(pa.float64())
     return column.to_pandas(date_as_object=False, types_mapper=_EXACT.get if column.null_count else None)
+
+
+def _own(series: pd.Series) -> pd.Series:
+    """A series that no later edit of the user's frame reaches. From version 3, pandas copies at that edit."""
+    return series if int(pd.__version__.partition(".")[0]) >= 3 else series.copy()
 
 
 def _typed(series: pd.Series) -> pd.Series:
@@ -91,7 +96,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Container:
 
 def _as_series(column: Any) -> pd.Series:
     if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        return _typed(pd.Series(column))
+        return _typed(_own(pd.Series(column)))
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return _typed(from_arrow(column))
     if nw.dependencies.is_into_series(column):
@@ -99,5 +104,5 @@ def _as_series(column: Any) -> pd.Series:
     if isinstance(column, np.ma.MaskedArray):
         return _typed(pd.Series(pd.array(column.data)).mask(np.ma.getmaskarray(column)))
     if hasattr(column, "__array__"):
-        return _typed(pd.Series(np.asarray(column), copy=False))
+        return _typed(pd.Series(np.array(column), copy=False))
     return _typed(pd.Series(list(column), dtype=object))

@@ -155,8 +155,15 @@ def _with_true_zeros(series: pd.Series) -> pd.Series:
     return series if (mended := without_sas_zeros(values)) is values else pd.Series(mended)
 
 
+class _Held:
+    """A series's memory, for a NumPy view. pandas spares it from edits only while the series itself is held."""
+
+    def __init__(self, series: pd.Series) -> None:
+        self._series, self.__array_interface__ = series, series.to_numpy().__array_interface__
+
+
 def _floats(series: pd.Series) -> np.ndarray:
-    return series.to_numpy(dtype=float) if series.dtype == float else series.to_numpy(dtype=float, na_value=np.nan)
+    return np.asarray(_Held(series)) if series.dtype == float else series.to_numpy(float, copy=True, na_value=np.nan)
 
 
 def _is_coded(series: pd.Series, codes: list[Any]) -> np.ndarray:
@@ -183,13 +190,13 @@ def _fits_floats(series: pd.Series) -> bool:
 
 def _categories(series: pd.Series) -> pd.Categorical:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.array
+        return series.array.copy()
     return pd.Categorical(series if series.dtype.kind in "iu" else stripped_text(series))
 
 
 def _read(series: pd.Series, name: str) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.array
+        return series.array.copy()
     if series.dtype.kind in "fiub":
         return _floats(series)
     example = next(iter(series.dropna()), "")

@@ -12,6 +12,7 @@ import numpy as np
 from censjax.core.arrays import Array
 from censjax.core.solve.restricted import Restriction
 from censjax.errors import OptionError
+from censjax.runtime.forks import computing
 
 Hypothesis: TypeAlias = str | Sequence[str] | Mapping[str, float] | Callable[[dict[str, Array]], Array]
 """Equations in the coefficients' names, a dict of values, or a JAX function that is zero under the null."""
@@ -111,7 +112,7 @@ def _differentiated(function: Callable[[Array], Any]) -> Callable[[np.ndarray], 
     derivatives = jax.jit(lambda b: (stacked(b), jax.jacfwd(stacked)(b), jax.hessian(stacked)(b)))
 
     def restrict(coefficients: np.ndarray) -> Restriction:
-        with jax.enable_x64(True):
+        with computing():
             return Restriction(*map(np.asarray, derivatives(coefficients)))
 
     return restrict

@@ -16,6 +16,7 @@ from censjax.core.solve.newton import Solution, maximise
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey
 from censjax.results.surface import HostObjective, Surface
+from censjax.runtime.forks import computing
 from censjax.runtime.likelihood import Likelihood
 
 Refit: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -41,7 +42,7 @@ def bootstrap_draws(
     if not isinstance(reps, Integral) or reps < 1:
         raise OptionError(f"reps must be a positive whole number, not {reps!r}.")
     rows = len(survey.weights)
-    with jax.enable_x64(True):
+    with computing():
         key = jax.random.key(seed)
         if source is None:
             moves = np.asarray(_linearised(influence, key, survey.clusters, reps=reps))

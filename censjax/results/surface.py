@@ -12,6 +12,7 @@ from censjax.core.inference.profile import Crossing, Profile, confidence_set, ne
 from censjax.core.solve.newton import Derivatives, Objective, Solution, equilibrate
 from censjax.core.solve.restricted import Restriction, maximise_restricted
 from censjax.errors import ConvergenceError
+from censjax.runtime.forks import computing
 
 Pieces = tuple[tuple[float, float], ...]
 """A confidence set as intervals in rising order. An end may be infinite."""
@@ -72,7 +73,7 @@ class Surface:
             value, slopes, hessians = restrict(self.offset + self.jacobian @ params)
             return Restriction(value, slopes @ self.jacobian, self.jacobian.T @ hessians @ self.jacobian)
 
-        with jax.enable_x64(True):
+        with computing():
             found = maximise_restricted(
                 self.objective, internal, self.best, self.bread, tolerance=1e-8, radius=self.radius
             )
@@ -88,7 +89,7 @@ class Surface:
         """The values of one coefficient at which the raw profile ratio is at most `critical`."""
         if (coefficient, critical) not in self._sets:
             profile = Profile(self.objective, self.best, self.jacobian[coefficient], self.bread, critical, self.radius)
-            with jax.enable_x64(True):
+            with computing():
                 pieces = self.coefficients[coefficient] + confidence_set(profile)
             if np.isnan(pieces[1]).any():
                 raise ConvergenceError('A restricted fit did not converge. Use method="wald" instead.')
@@ -104,7 +105,7 @@ class Surface:
         for place, angle in enumerate(np.linspace(0, np.pi, points // 2, endpoint=False)):
             along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
             profile = self._on_plane(across @ standard, along @ standard, critical)
-            with jax.enable_x64(True):
+            with computing():
                 start = Crossing(np.zeros(()), profile.best)
                 distances = np.array([sign * next_crossing(profile, sign, start).distance for sign in (1, -1)])
             steps = np.where(np.isfinite(distances), distances, np.nan) * profile.half_width

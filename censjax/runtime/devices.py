@@ -18,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from censjax.core.arrays import Array, on_accelerator
 from censjax.errors import check_choice
 from censjax.runtime.blas import blas_threads_at_most
+from censjax.runtime.forks import computing
 
 AXIS = "shards"
 T = TypeVar("T")
@@ -79,7 +80,7 @@ def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iter
 
     def run(first: int) -> list[T]:
         # JAX's settings are local to a thread.
-        with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
+        with computing(), jax.default_device(device), np.errstate(all="ignore"):
             return [work(*task) for task in tasks[first : first + length]]
 
     length = int(np.clip(len(tasks) // (2 * workers), 1, _LONGEST_RUN))
@@ -109,7 +110,7 @@ def in_order(tasks: Iterator[Future[T]], ahead: int) -> Iterator[T]:
 
 def sum_over_hosts(values: np.ndarray) -> np.ndarray:
     """Every host adds the same terms in the same order, so that all go on to take the same decisions."""
-    with jax.enable_x64(True):
+    with computing():
         return multihost_utils.process_allgather(np.asarray(values, dtype=float)).sum(axis=0)
 
 

@@ -16,6 +16,7 @@ from censjax.core.likelihood.search import FLAT, NOISY_ROWS, climb
 from censjax.core.likelihood.stacked import StackedLikelihood
 from censjax.core.solve.newton import Derivatives, Solution, Status, maximise_sum, with_secant_hessian
 from censjax.runtime.devices import sum_over_devices
+from censjax.runtime.forks import computing
 from censjax.runtime.kernels import block_derivatives, block_scores, fused_derivatives, fused_gradient
 from censjax.runtime.reduction import Group, Reduction
 
@@ -44,7 +45,7 @@ class Likelihood:
         total = np.zeros(1 + len(params) + len(params) ** 2)
         for part in (replace(self, reduction=part) for part in self.reduction.parts()):
             if part.groups and part.reduction.on_devices:
-                with jax.enable_x64(True):
+                with computing():
                     total += np.asarray(part.stacked.packed(params))
             else:
                 total += part._sum(fused_derivatives if part.block_count > _MANY_BLOCKS else block_derivatives, params)
@@ -97,7 +98,7 @@ class Likelihood:
         if not near and (streamed or self.block_count > 4 * _PILOT_BLOCKS):
             start = self._after_pilot(start, rows)
         if on_accelerator() and not streamed:
-            with jax.enable_x64(True):
+            with computing():
                 solution = to_numpy(_climb_on_device(self.stacked, self.layout, start, rows))
         else:
             solution = climb(self, self.layout, start, rows)

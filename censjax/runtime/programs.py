@@ -20,6 +20,7 @@ from jax.experimental import serialize_executable
 
 from censjax.core.arrays import on_accelerator
 from censjax.runtime.cache import load, store
+from censjax.runtime.forks import computing
 
 # Read on import, since an upgrade may replace the files under a running process.
 _SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
@@ -35,7 +36,7 @@ class Program:
         self._locks: dict[tuple[Any, ...], Lock] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        with jax.enable_x64(True):
+        with computing():
             if on_accelerator() or jax.config.jax_default_device is not None or jax.config.jax_disable_jit:
                 return self._jitted(*arguments)
             statics, arrays = arguments[: self._static], arguments[self._static :]

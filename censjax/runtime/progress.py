@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
-import jax
 from tqdm import tqdm
 
-from censjax.runtime.forks import require_own_process
+from censjax.runtime.forks import computing
 
 _QUIET_SECONDS = 5
 
@@ -16,7 +15,6 @@ _QUIET_SECONDS = 5
 @contextmanager
 def fitting() -> Iterator[None]:
     """Work in 64 bits and, at a terminal or in a notebook, show the time that a long fit has taken."""
-    require_own_process()
     watched, done = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()), Event()
 
     def tick() -> None:
@@ -29,7 +27,7 @@ def fitting() -> Iterator[None]:
     if watched:
         clock.start()
     try:
-        with jax.enable_x64(True):
+        with computing():
             yield
     finally:
         done.set()

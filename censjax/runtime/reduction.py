@@ -13,6 +13,7 @@ from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.model import Pattern
 from censjax.errors import OptionError
 from censjax.runtime.devices import in_threads, put_in_shards
+from censjax.runtime.forks import computing
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class Group:
         blank = blocks[0]._replace(weights=0 * blocks[0].weights)
         pairs = [*zip(blocks, self.positions, strict=True), *[(blank, self.positions[0])] * spare]
         put = put_in_shards if self.sharded else jax.device_put
-        with jax.enable_x64(True):
+        with computing():
             return jax.tree.map(lambda *parts: put(np.stack(parts)), *pairs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class Reduction:
         """Apply `work`, in 64 bits, to this host's blocks, each given as a group and a place. Results come in order."""
 
         def run(group: Group, place: int) -> T:
-            with jax.enable_x64(True):
+            with computing():
                 return work(group, place)
 
         for part in self.parts():

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from censjax.core.arrays import Array, on_accelerator
 from censjax.errors import OptionError
 from censjax.runtime.devices import cores, in_order
-from censjax.runtime.forks import USE_SPAWN, require_own_process
+from censjax.runtime.forks import USE_SPAWN
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
 from censjax.simulate.program import Program, Records, run_packed
@@ -60,7 +60,6 @@ def monte_carlo(
     path = None if checkpoint is None else Path(checkpoint).expanduser().resolve()
     if path and not path.parent.is_dir():
         raise OptionError(f"The checkpoint's folder {path.parent} does not exist.")
-    require_own_process()
     if (context := getattr(executor, "_mp_context", None)) and context.get_start_method() == "fork":
         raise OptionError(f"The executor forks its workers, and JAX cannot run in those. {USE_SPAWN}")
     program = Program(design, dict(estimators), tuple(truth), int(seed), chunk, int(reps))

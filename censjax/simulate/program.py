@@ -18,7 +18,7 @@ from censjax.core.solve.newton import Status
 from censjax.core.user_functions import Fingerprinted
 from censjax.errors import OptionError
 from censjax.inputs.snapshot import snapshot
-from censjax.runtime.forks import require_own_process
+from censjax.runtime.forks import computing
 from censjax.simulate.designs import Estimator
 
 Records = dict[str, dict[str, np.ndarray]]
@@ -53,7 +53,7 @@ class Program:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The replications in a chunk, and how many of them run side by side under `vmap`."""
-        with jax.enable_x64(True):
+        with computing():
             sample = jax.eval_shape(lambda key: self.simulate(key), replication_key(0, 0))
         needed = _WORKSPACE * 8 * max(sum(leaf.size for leaf in jax.tree.leaves(sample)), 1)
         budget = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 2
@@ -65,7 +65,7 @@ class Program:
 
     def run(self, first: int, device: Any = None) -> Records:
         """One chunk, from replication `first` on."""
-        with jax.enable_x64(True):
+        with computing():
             return to_numpy(self._compiled(*jax.device_put(self._arguments(first), device)))
 
     def _arguments(self, first: int) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +136,6 @@ def _shared(program: Fingerprinted) -> Fingerprinted:
 
 def run_packed(packed: bytes, first: int) -> Records:
     """Run a chunk in a worker, which compiles the program once."""
-    require_own_process()
     return _unpacked(packed).run(first)
 
 

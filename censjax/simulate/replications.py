@@ -16,6 +16,7 @@ from censjax.core.likelihood.normal import log_cdf, mills
 from censjax.errors import OptionError, check_choice
 from censjax.estimators.censored.ols import ols
 from censjax.estimators.censored.theory import efficiency
+from censjax.runtime.forks import computing
 from censjax.simulate.designs import Sample, design
 from censjax.simulate.engine import monte_carlo
 
@@ -84,7 +85,7 @@ def _table_one(n: int, rng: np.random.Generator) -> pd.DataFrame:
         uncensored, exact = ols(formula(np.inf), frame).bse, efficiency(correlation=correlation)
         for share, procedure in exact.index:
             limit = float(special.ndtri(1 - share))
-            with jax.enable_x64(True):
+            with computing():
                 frame["g1"] = rho * w + sd * np.asarray(jax.jit(mills)((rho * w - limit) / sd))
             options: dict[str, Any] = {"method": "proxy", "known_mean": "g1"} if procedure == "known_mean" else {}
             ratio = (uncensored / ols(formula(limit), frame, **options).bse) ** 2

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from censjax.core.likelihood.assembler import Index
@@ -16,6 +15,7 @@ from censjax.core.solve.solvers import Solver, approach
 from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.runtime.forks import computing
 from censjax.runtime.likelihood import Likelihood
 
 # An error of this many standard errors adds a quarter of a percent to an estimate's variance.
@@ -32,7 +32,7 @@ def fit_model(sample: Sample, model: Model, solver: Solver = "newton", seed: int
     start = likelihood.layout.join(sample.start)
     if not (isinstance(solver, str) and solver == "newton"):
         sample.reduction.require_whole("A solver other than Newton's")
-        with jax.enable_x64(True):
+        with computing():
             start = approach(solver, likelihood.stacked, start, None, sample.moments.rows)
     return _refined(_climb(sample, likelihood, start, seed))
 

@@ -24,6 +24,7 @@ from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.snapshot import snapshot
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
+from censjax.runtime.forks import computing
 
 RowCallable = Callable[[Any, Mapping[str, Array]], Any]
 """A user's JAX function of the parameters and one row's values."""
@@ -153,7 +154,7 @@ class TracedFunction:
         # Fewer rows need a longer step to meet as many jumps. Unequal signs and sizes keep its parts from cancelling.
         step = 2 * np.sqrt(max(count / _PROBED_ROWS, 1)) * errors * np.cos(np.arange(len(errors)))
         rows = {name: columns[name][chosen] for name in self.columns}
-        with jax.enable_x64(True):
+        with computing():
             if share_of_jumps(self, in_gradient, estimates - step, 2 * step, rows) > _HARMLESS_JUMPS:
                 raise OptionError(
                     f"The function takes {' and '.join(rough)} of its parameters, and is not smooth near the "
@@ -167,7 +168,7 @@ class TracedFunction:
 
 def _unpickled(packed: bytes) -> TracedFunction:
     function, parameters, names = cloudpickle.loads(packed)
-    with jax.enable_x64(True):
+    with computing():
         return TracedFunction.of(function, parameters, Table({name: [0.0] for name in names}))
 
 

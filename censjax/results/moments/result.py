@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -19,6 +18,7 @@ from censjax.results.moments.state import SELState
 from censjax.results.resampling import Refit
 from censjax.results.result import Result, Test
 from censjax.results.surface import Pieces, Surface
+from censjax.runtime.forks import computing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,7 +68,7 @@ class SELResult(Result):
         """Each neighbourhood's effective number of rows, 1 / Σ_j w_ij²."""
         if self._state.closed_form:
             return np.array([self._survey.weights.sum() ** 2 / (self._survey.weights**2).sum()])
-        with jax.enable_x64(True):
+        with computing():
             near = self._state.conditional()[0].near
             return np.asarray(neighbourhood_sizes(near))[np.asarray(near.anchors.weights) > 0]
 
@@ -86,7 +86,7 @@ class SELResult(Result):
             prediction: for a moment function, a function of the parameters and a row. It is not needed if
                 the (first) moment is the outcome minus its prediction.
         """
-        with jax.enable_x64(True):
+        with computing():
             effects, slopes = average_partial_effects(self._state, self._coefficients.covariance, prediction)
         wald = effects.tidy(alpha, self.df_inference)
         if self._when_weak is None:
@@ -96,7 +96,7 @@ class SELResult(Result):
 
     def specification_test(self) -> Test:
         """Test that the moment's mean is zero at every value of the conditioning variables."""
-        with jax.enable_x64(True):
+        with computing():
             return diagnostics.specification_test(self._state)
 
     def response_test(self) -> Test:
@@ -105,7 +105,7 @@ class SELResult(Result):
 
     def efficiency_bounds(self) -> pd.DataFrame:
         """Each coefficient's asymptotic variance in the `validation` and the `full` sample, and the `gain`."""
-        with jax.enable_x64(True):
+        with computing():
             return diagnostics.efficiency_bounds(self._state, self._coefficients.names)
 
     def plot_overlap(self, **options: Any) -> "Axes":
