@@ -142,10 +142,11 @@ def as_stored(number: float, column: np.ndarray) -> float:
 
 def without_sas_zeros(values: np.ndarray) -> np.ndarray:
     low, high = _SAS_ZERO
-    # A block stays in the processor's cache for its second comparison.
-    blocks = (values[first : first + 2**16] for first in range(0, len(values), 2**16))
-    found = any(np.count_nonzero(block > low) != np.count_nonzero(block > high) for block in blocks)
-    return np.where((values > low) & (values <= high), 0.0, values) if found else values
+    # As whole numbers, the bits of zeros and tiny values are the smallest, so one quick pass clears most columns.
+    if not len(values) or values.view(np.uint64).min() > np.float64(high).view(np.uint64):
+        return values
+    tiny = (values > low) & (values <= high)
+    return np.where(tiny, 0.0, values) if tiny.any() else values
 
 
 def _with_true_zeros(series: pd.Series) -> pd.Series:
