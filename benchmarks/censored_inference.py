@@ -19,14 +19,11 @@ SURVEY = {"weights": "wt", "cluster": "psu"}
 ESTIMATORS: dict[str, tuple[str, dict, Callable[..., cj.Result]]] = {
     "normal": ("normal", {}, partial(cj.mle, BOUND, dist="normal")),
     "normal, survey": ("normal", {"survey": True}, partial(cj.mle, BOUND, dist="normal", **SURVEY)),
-    "auto, mild skew": ("chi2(40) x", {}, partial(cj.mle, BOUND)),
-    "free, heteroskedastic error": ("heteroskedastic error", {}, partial(cj.mle, BOUND, dist="free")),
     "mixture of 2, bimodal": ("bimodal x", {}, partial(cj.mle, BOUND, dist="mixture", components=2)),
     "regressor_variance": ("heteroskedastic x", {}, partial(cj.mle, BOUND, dist="normal", regressor_variance="w")),
     "error_variance": ("heteroskedastic error", {}, partial(cj.mle, BOUND, dist="normal", error_variance="w")),
     "proxy, bound": ("normal", {}, partial(cj.ols, BOUND, method="proxy")),
     "proxy, bound, survey": ("normal", {"survey": True}, partial(cj.ols, BOUND, method="proxy", **SURVEY)),
-    "proxy, mixed": ("normal", {"mixed": True}, partial(cj.ols, MIXED, method="proxy", censoring="1")),
     "proxy, independent": (
         "skewed x",
         {"mixed": True},
@@ -57,7 +54,8 @@ def measure_estimators(rows: int, reps: int) -> None:
 
 
 def measure_tests(rows: int, reps: int) -> None:
-    print("\nRejections of a true null at 5%\n| Design | Censoring bias | Hausman | Boundary |\n" + "|---" * 4 + "|")
+    print("Rejections of a true null at 5%")
+    print("| Design | Censoring bias | Hausman | Boundary | With slopes | Score tests |\n" + "|---" * 6 + "|")
     for name, sampling in (("independent rows", {}), ("survey", SURVEY)):
         pvalues = []
         for seed in range(reps):
@@ -65,21 +63,22 @@ def measure_tests(rows: int, reps: int) -> None:
             fit = cj.mle(BOUND, frame, dist="normal", **sampling)
             true_limits = frame.assign(y=frame["y"] - np.maximum(frame["x"] - 0.3, 0))
             bias = cj.censoring_bias_test(BOUND, true_limits, **sampling)
-            pvalues.append([test.pvalue for test in (bias, fit.hausman_test(), fit.independent_censoring_test())])
-        print(
-            f"| {name} | " + " | ".join(f"{rate:.3f}" for rate in np.less(pvalues, 0.05).mean(axis=0)) + " |",
-            flush=True,
-        )
+            mixed = cj.mle(MIXED, frame, dist="normal", **sampling)
+            tests = bias, fit.hausman_test(), fit.independent_censoring_test(), mixed.independent_censoring_test()
+            pvalues.append([test.pvalue for test in (*tests, *fit.normality_tests())])
+        rates = np.less(pvalues, 0.05).mean(axis=0)
+        figures = [*(f"{rate:.3f}" for rate in rates[:4]), f"{rates[4:].min():.3f} to {rates[4:].max():.3f}"]
+        print(f"| {name} | {' | '.join(figures)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reps", type=int, default=500)
     parser.add_argument("--rows", type=int, default=2_000)
+    parser.add_argument("--tests", action="store_true", help="measure the size of the tests instead")
     options = parser.parse_args()
     print(f"{options.reps} replications of {options.rows:,} rows. {machine()}")
-    measure_estimators(options.rows, options.reps)
-    measure_tests(options.rows, options.reps)
+    (measure_tests if options.tests else measure_estimators)(options.rows, options.reps)
 
 
 if __name__ == "__main__":

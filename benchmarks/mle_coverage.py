@@ -1,11 +1,13 @@
-"""Measures the default fit's coverage and variance when the normal law is right, wrong and nearly right."""
+"""Measures the default's coverage with a censored regressor, whether the normal law is right, wrong or nearly right."""
 
 import argparse
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from timing import machine
 
 import censjax as cj
@@ -38,6 +40,13 @@ DESIGNS: dict[str, tuple[Draw, Draw]] = {
     "heteroskedastic error": (normal, heteroskedastic),
 } | {f"chi2({df}) x": (partial(skewed, df=df), normal) for df in (15, 40, 150, 600)}
 
+# How creatinine enters the outcome.
+DILUTIONS = {
+    "none": np.zeros_like,
+    "logarithmic": lambda creatinine: 0.5 * np.log(creatinine),
+    "linear": lambda creatinine: 0.5 * creatinine,
+}
+
 
 def simulate(design: str, rows: int, seed: list[int], survey: bool = False, mixed: bool = False) -> pd.DataFrame:
     """y = 1 + x + 0.5 w + e, before censoring. A survey has unequal weights and 60 clusters that share a part of e."""
@@ -52,41 +61,78 @@ def simulate(design: str, rows: int, seed: list[int], survey: bool = False, mixe
     return pd.DataFrame(columns | {"y": 1 + x + 0.5 * w + e})
 
 
+def covered(fit: cj.MLEResult, truth: dict[str, float]) -> list[bool]:
+    return [low <= truth[term] <= high for term, (low, high) in fit.conf_int(terms=list(truth)).iterrows()]
+
+
+def line(labels: list[str], figures: list[float]) -> str:
+    return "| " + " | ".join([*labels, *("" if np.isnan(figure) else f"{figure:z.3f}" for figure in figures)]) + " |"
+
+
 def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> str:
     limit = np.quantile(simulate(design, 400_000, [0])["x"], 1 - share)
-    formula = f"y ~ cens(x, upper={limit}, mixed={options.mixed}) + w"
+    extra = [f"noise{place}" for place in range(options.controls - 1)]
+    formula = " + ".join([f"y ~ cens(x, upper={limit}, mixed={options.mixed}) + w", *extra])
     sampling = {"weights": "wt", "cluster": "psu"} if options.survey else {}
     records = []
     for replication in range(options.reps):
-        frame = simulate(design, rows, [1, rows, round(100 * share), replication], options.survey, options.mixed)
+        seed = [1, rows, round(100 * share), replication]
+        frame = simulate(design, rows, seed, options.survey, options.mixed)
         frame["x"] = frame["x"].mask(frame["lost"], limit)
+        if extra:
+            frame[extra] = np.random.default_rng([*seed, 1]).normal(size=(rows, len(extra)))
         fit = cj.mle(formula, frame, **sampling)
-        low, high = fit.conf_int().to_numpy()[1:].T
-        covered = (low <= [1, 0.5]) & (high >= [1, 0.5])
-        plain = cj.mle(formula, frame, dist="normal", **sampling) if design == "normal" else fit
-        records.append((*covered, fit.params["x"], fit.bse["x"], plain.params["x"]))
-    slope, control, estimate, error, plain_estimate = np.array(records).T
-    ratio = f"{estimate.var() / plain_estimate.var():.3f}" if design == "normal" else ""
+        compared = design == "normal" and rows >= 1000
+        normal = cj.mle(formula, frame, dist="normal", **sampling).params["x"] if compared else np.nan
+        records.append((*covered(fit, {"x": 1, "w": 0.5}), fit.params["x"], fit.bse["x"], normal))
+    slope, control, estimate, error, normal = np.array(records).T
     figures = [estimate.mean() - 1, estimate.std(), error.mean(), slope.mean(), control.mean()]
-    return f"| {design} | {rows:,} | {share:.0%} | " + " | ".join(f"{f:z.3f}" for f in figures) + f" | {ratio} |"
+    return line([design, f"{rows:,}", f"{share:.0%}"], [*figures, estimate.std() / normal.std()])
+
+
+def creatinine_cell(curve: str, rows: int, share: float, options: argparse.Namespace) -> str:
+    """An exposure is diluted by creatinine, which alone affects the outcome. The figures are rejection rates."""
+    limit = np.exp(np.sqrt(1.36) * special.ndtri(share))
+    formula, records = f"y ~ log(cens(x, lower={limit}) / creatinine) + w", []
+    for replication in range(options.reps):
+        w, dilution, exposure, e = np.random.default_rng([2, rows, replication]).normal(size=(4, rows))
+        creatinine = np.exp(0.6 * dilution)
+        columns = {
+            "x": np.maximum(np.exp(exposure) * creatinine, limit),
+            "y": 0.5 * w + DILUTIONS[curve](creatinine) + e,
+        }
+        fits = [cj.mle(formula, columns | {"w": w, "creatinine": creatinine}, dist=dist) for dist in ("auto", "free")]
+        records.append([not covered(fit, {"log(x / creatinine)": 0})[0] for fit in fits])
+    return line([curve, f"{rows:,}", f"{share:.0%}"], list(np.mean(records, axis=0)))
+
+
+def parser(description: str | None, designs: list[str]) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=description)
+    flags.add_argument("--reps", type=int, default=500)
+    flags.add_argument("--rows", type=int, nargs="+", default=[2_000, 20_000])
+    flags.add_argument("--shares", type=float, nargs="+", default=[0.3, 0.5])
+    flags.add_argument("--designs", nargs="+", choices=designs, default=designs)
+    flags.add_argument("--survey", action="store_true", help="draw and use weights and clusters")
+    return flags
+
+
+def report(columns: str, measure: Callable[..., str], designs: list[str], options: argparse.Namespace) -> None:
+    print(f"{options.reps} replications. {machine()}")
+    print(f"| Design | Rows | Censored | {columns} |\n" + "|---" * (columns.count("|") + 4) + "|")
+    for rows, design, share in product(options.rows, designs, options.shares):
+        print(measure(design, rows, share, options), flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reps", type=int, default=500)
-    parser.add_argument("--rows", type=int, nargs="+", default=[2_000, 20_000])
-    parser.add_argument("--shares", type=float, nargs="+", default=[0.3, 0.6])
-    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
-    parser.add_argument("--survey", action="store_true", help="draw and use weights and clusters")
-    parser.add_argument("--mixed", action="store_true", help="also hide 15%% of x at random, and fit the mixed model")
-    options = parser.parse_args()
-    print(f"{options.reps} replications. {machine()}")
-    print("| Design | Rows | Censored | Bias | Sd | Mean error | Covers β | Covers γ | Variance ratio |")
-    print("|---" * 9 + "|")
-    for rows in options.rows:
-        for design in options.designs:
-            for share in options.shares:
-                print(cell(design, rows, share, options), flush=True)
+    flags = parser(__doc__, list(DESIGNS))
+    flags.add_argument("--controls", type=int, default=1, help="the number of controls, of which only w matters")
+    flags.add_argument("--mixed", action="store_true", help="also hide 15%% of x at random, and fit the mixed model")
+    flags.add_argument("--creatinine", action="store_true", help="test a true null under limits that differ by row")
+    options = flags.parse_args()
+    if options.creatinine:
+        report('Default rejects | `dist="free"` rejects', creatinine_cell, list(DILUTIONS), options)
+    else:
+        report("Bias | Sd | Mean error | Covers β | Covers γ | Sd ratio", cell, options.designs, options)
 
 
 if __name__ == "__main__":

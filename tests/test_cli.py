@@ -42,7 +42,14 @@ def run(tmp_path, monkeypatch, capsys):
 def test_demo_fits_both_estimators(capsys):
     assert main(["demo"]) == 0
     printed = capsys.readouterr().out
-    assert "15,992 used of 15,992" in printed and "missing IQ, modelled" in printed
+    assert "11,237 used of 15,992" in printed and "missing IQ, modelled" in printed
+    assert "These tests reject its law" in printed and "These tests pass" in printed
+
+
+def test_the_quantile_is_an_option(run):
+    formula = "cens(y, lower=0) ~ w0"
+    expected = cj.mle(formula, FRAME, quantile=0.75).summary()
+    assert run("mle", "data.csv", formula, "--quantile", "0.75").out == f"{expected}\n" and "0.75 quantile" in expected
 
 
 def test_mle_gives_pythons_numbers_in_every_format(run, tmp_path):

@@ -83,7 +83,7 @@ def test_large_counts_in_brackets():
 
 def test_the_tobits_tests_find_a_wrong_variance_and_its_equation_mends_it():
     frame = censored_frame(4000, bend_e=heteroskedastic)
-    plain, mended = cj.mle(TOBIT, frame), cj.mle(TOBIT, frame, error_variance="w0")
+    plain, mended = (cj.mle(TOBIT, frame, dist="normal", error_variance=side) for side in (None, "w0"))
     assert [test.hypothesis for test in plain.normality_tests()] == ["a normal error", "the error's variance"]
     assert plain.normality_tests()[1].pvalue < 1e-10 < 0.01 < min(t.pvalue for t in mended.normality_tests())
     assert "Score test of the error's variance" in plain.summary()
@@ -91,7 +91,7 @@ def test_the_tobits_tests_find_a_wrong_variance_and_its_equation_mends_it():
 
 
 def test_the_tobits_tests_have_their_reference_distribution():
-    fits = (cj.mle(TOBIT, censored_frame(1000, seed)) for seed in range(150))
+    fits = (cj.mle(TOBIT, censored_frame(1000, seed), dist="normal") for seed in range(150))
     assert stats.kstest([[t.pvalue for t in fit.normality_tests()] for fit in fits], "uniform").pvalue.min() > 1e-3
 
 

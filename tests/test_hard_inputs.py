@@ -65,14 +65,16 @@ def test_row_order_and_the_index_change_nothing(fit, seed):
     options = {"weights": "wt", "cluster": "psu"}
     shuffled = fit("", frame.sample(frac=1, random_state=seed).set_axis(np.zeros(N)), **options)
     assert_same_fit(shuffled, fit("", frame.dropna(), **options))
-    assert shuffled.rows.dropped == {"w is missing": 1} and "100 clusters of psu" in shuffled.summary()
+    dropped = {cause: count for cause, count in shuffled.rows.dropped.items() if "censored" not in cause}
+    assert dropped == {"w is missing": 1} and "100 clusters of psu" in shuffled.summary()
     assert shuffled.cov_type == "cluster" and shuffled.table_facts()["Standard errors"] == "clustered, weighted"
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_doubling_a_weight_is_duplicating_the_row(name):
     frame, fit, bandwidth = sample(), ESTIMATORS[name], {"bandwidth": {"z": 1, "w": 6}}
-    options = {"mle": {"dist": "normal"}, "sel": bandwidth, "moment": bandwidth}.get(name, {}) | {"cluster": "psu"}
+    fixed = {"mle": {"dist": "normal"}, "tobit": {"dist": "normal"}, "sel": bandwidth, "moment": bandwidth}
+    options = fixed.get(name, {}) | {"cluster": "psu"}
     repeated = frame.loc[frame.index.repeat(frame["wt"])]
     assert_same_fit(fit("", frame, weights="wt", **options), fit("", repeated, **options), 1e-7)
 

@@ -27,7 +27,7 @@ def assert_recovers(result, truth):
 
 def test_the_tobit_and_interval_regression_match_survreg():
     # survival::survreg with Surv(l, h, type = "interval2"): coefficients, scale, errors and log-likelihood.
-    tobit = cj.mle("cens(y, lower=0, upper=2.5) ~ a + w", FRAME, cov_type="hessian")
+    tobit = cj.mle("cens(y, lower=0, upper=2.5) ~ a + w", FRAME, dist="normal", cov_type="hessian")
     found = [*tobit.params, tobit.equations["scale"]["estimate"].item(), *tobit.bse, tobit.llf]
     expected = [1.05013199155, 0.999631885596, 0.501745395895, 1.01797510805]
     np.testing.assert_allclose(
@@ -36,7 +36,7 @@ def test_the_tobit_and_interval_regression_match_survreg():
     assert "rest on a normal error" in tobit.summary()
 
     # With weights = wt.
-    brackets = cj.mle("interval(some_lo, some_hi) ~ b + w", FRAME, weights="wt")
+    brackets = cj.mle("interval(some_lo, some_hi) ~ b + w", FRAME, dist="normal", weights="wt")
     best = np.array([0.00767912845073, 0.4786112221215, 0.65321859134926, 0.8414887165892])
     np.testing.assert_allclose(brackets.params, best[:3], rtol=1e-7)
 
@@ -140,7 +140,7 @@ def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
     # A third component would only add a compilation.
     monkeypatch.setattr("censjax.core.likelihood.laws.mixture.MAX_COMPONENTS", 2)
     skewed = population(4000, skewed=True)
-    assert fit("brackets and values", skewed, dist="auto").dist == "free"
+    assert "in brackets" in fit("brackets and values", skewed, dist="auto").reason
     result = fit("brackets", skewed, dist="auto")
     assert result.llf > fit("brackets", skewed).llf + 15 and "rest on the mixture" in result.notes[-1]
     assert_recovers(result, CASES["brackets"].truth)
@@ -206,7 +206,7 @@ def test_a_dummy_that_predicts_censoring_is_named():
     formula = "y ~ interval(some_lo, some_hi) + rich"
     for dist in ("free", "normal"):
         dropped = cj.mle(formula, frame, dist=dist).rows.dropped
-        assert dropped == {"rich predicts censoring perfectly": frame["rich"].sum()}
+        assert dropped["rich predicts censoring perfectly"] == frame["rich"].sum()
     with pytest.raises(cj.ConvergenceError, match="rich in the equation of"):
         cj.mle("y ~ interval(lo, hi) + rich", frame, dist="normal")
 

@@ -78,7 +78,7 @@ def test_the_default_is_not_misled_by_cps_earnings():
 
 def test_the_default_needs_neither_tests_nor_censored_rows():
     frame = with_survey(censored_frame(lower=0), clusters=4)
-    assert "too few to test" in cj.mle(BOUND, frame, cluster="psu").summary()
+    assert "Score test of the error's variance" in cj.mle(BOUND, frame, cluster="psu").summary()
     uncensored = cj.mle("y ~ cens(truth, lower=-99) + w0 + w1", frame)
     assert_same_fit(uncensored, smf.ols("y ~ truth + w0 + w1", frame).fit(cov_type="HC2"))
 
@@ -95,9 +95,10 @@ def test_the_tests_of_the_law_have_their_reference_distributions():
 def test_the_boundary_test_is_half_the_tail_of_the_likelihood_ratio():
     frame = censored_frame(lower=0, independent=0.05)
     ratio = 2 * (cj.mle(MIXED, frame, dist="normal", censoring="1").llf - cj.mle(BOUND, frame, dist="normal").llf)
-    fit = cj.mle(MIXED, frame, dist="normal")
-    test = fit.independent_censoring_test()
-    assert (test.statistic, test.pvalue) == pytest.approx((ratio, stats.chi2.sf(ratio, 1) / 2), rel=1e-5)
+    for formula, options in ((BOUND, {}), (MIXED, {"censoring": "1"})):
+        fit = cj.mle(formula, frame, dist="normal", **options)
+        test = fit.independent_censoring_test()
+        assert (test.statistic, test.pvalue) == pytest.approx((ratio, stats.chi2.sf(ratio, 1) / 2), rel=1e-5)
     assert "Boundary test" in fit.summary()
 
 

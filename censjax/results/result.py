@@ -236,6 +236,7 @@ class Result(Tabulated):
     def table_facts(self) -> dict[str, str]:
         """The lines that a table of fits shows beneath the coefficients."""
         facts = {
+            "Method": self._method(),
             "Observations": f"{self.nobs:,}",
             "Share censored": f"{self.rows.censored_share:.3f}",
             "Share missing": f"{self.rows.missing_share:.3f}",
@@ -274,6 +275,10 @@ class Result(Tabulated):
         """A few words with none of the user's own, which other packages would not escape."""
         kind = self._survey.kind or (self.cov_type if self._survey.is_sandwich else "Hessian")
         return f"{kind}, weighted" if self._survey.weight_name else kind
+
+    def _method(self) -> str:
+        """The estimator's name in a table, with none of the user's words."""
+        return "maximum likelihood"
 
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""

@@ -51,6 +51,9 @@ class Likelihood:
                 total += part._sum(fused_derivatives if part.block_count > _MANY_BLOCKS else block_derivatives, params)
         return Derivatives(*unpack(self.reduction.total(total), self.layout))
 
+    def row(self, pattern: Pattern) -> Row:
+        return Row.of(self.model, pattern)
+
     def counts(self, pattern: Pattern) -> bool:
         return pattern.complete or self.model.law is not None
 
@@ -60,7 +63,7 @@ class Likelihood:
 
     @property
     def rows(self) -> list[Row]:
-        return [Row.of(self.model, group.pattern) for group in self.groups]
+        return [self.row(group.pattern) for group in self.groups]
 
     @property
     def block_count(self) -> int:
@@ -80,10 +83,10 @@ class Likelihood:
         """Yield what `work` makes of each of this host's blocks, in NumPy arrays, with the block's positions."""
 
         def of_block(group: Group, place: int) -> tuple[T, np.ndarray]:
-            row = Row.of(self.model, group.pattern)
+            row = self.row(group.pattern)
             return to_numpy(work(row, group.blocks[place].sharing(self._rule_of(row)))), group.positions[place]
 
-        return self.reduction.map(of_block, lambda p: self.counts(p) and wanted(Row.of(self.model, p)))
+        return self.reduction.map(of_block, lambda p: self.counts(p) and wanted(self.row(p)))
 
     def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
@@ -135,7 +138,7 @@ class Likelihood:
 
     def _sum(self, function: Callable[..., Array], params: np.ndarray) -> Any:
         def of_block(group: Group, place: int) -> Array:
-            row = Row.of(self.model, group.pattern)
+            row = self.row(group.pattern)
             block = group.blocks[place].sharing(self._rule_of(row))
             # A mixture differentiates each component in many directions, so only smaller blocks fit the cache.
             parts = _in_eighths(block) if self.layout.wide and self.model.is_mixture else [block]

@@ -27,6 +27,13 @@ def joint_pvalue(statistic: float, restrictions: int, df: int | None) -> float:
     return float(special.fdtrc(restrictions, left, statistic * left / (df * restrictions)))
 
 
+def adjusted_pvalue(statistic: float, restrictions: float, df: int | None) -> float:
+    """That of a χ² statistic which was divided by a design effect. Each restriction helps to estimate the effect."""
+    if df is None:
+        return float(special.chdtrc(restrictions, statistic))
+    return float(special.fdtrc(restrictions, restrictions * df, statistic / restrictions))
+
+
 def as_chi_square(statistic: float, weights: np.ndarray) -> float:
     """The χ² value that has the same tail as `statistic` has under a weighted sum of χ²(1) variables."""
     weights = np.maximum(weights, 1e-4 * weights.max())

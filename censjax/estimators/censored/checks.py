@@ -5,28 +5,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from censjax.core.inference.distributions import joint_pvalue
+from censjax.core.inference.distributions import adjusted_pvalue
 from censjax.core.inference.sandwich import bread
 from censjax.core.likelihood.assembler import Block, Index
 from censjax.core.likelihood.departures import BUMP_CENTRES, NUDGES, Bumps
+from censjax.core.likelihood.model import Pattern
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT, NEVER_CENSORED
 from censjax.errors import ConvergenceError
 from censjax.results.censored.fit import LikelihoodFit
-from censjax.results.contrast import Contrast, zero_mean_test
+from censjax.results.censored.quantile import QuantileFit
+from censjax.results.contrast import Contrast, design_adjusted_test, zero_mean_test
 from censjax.results.result import Test
 from censjax.runtime.kernels import block_values
 
+NORMAL_ERROR = "a normal error"
 
-def against_complete_cases(name: str, fit: LikelihoodFit, free: LikelihoodFit) -> Contrast:
-    ours, theirs = (f.outcome_map[1] @ f.inverse for f in (fit, free))
+
+def against_anchor(name: str, fit: LikelihoodFit, anchor: LikelihoodFit) -> Contrast:
+    """The anchor uses only the rows that show every regressor, and may be a quantile regression."""
+    ours, theirs = (f.outcome_map[1] @ f.inverse for f in (fit, anchor))
+    sample, quantile = fit.sample, anchor if isinstance(anchor, QuantileFit) else None
 
     def gap(row: Row, block: Block) -> np.ndarray:
         effect = ours @ fit.scores(row, block)
-        return effect if row.hidden else effect - theirs @ free.scores(replace(row, model=free.model), block)
+        if row.hidden:
+            return effect
+        own = anchor.likelihood.row(Pattern((False,) * fit.model.regressors, row.outcome_hidden))
+        return effect - theirs @ anchor.scores(own, block.sharing(quantile.likelihood.setting if quantile else {}))
 
-    covariance = fit.meat(fit.likelihood.each_block(gap))
-    return Contrast(name, fit.coefficients, free.coefficients, covariance, fit.sample.data.survey.df)
+    covariance, shift = fit.meat(fit.likelihood.each_block(gap)), None
+    if quantile and (quantile.level != 0.5 or fit.model.error_law.size > 1):
+        shift = anchor.outcome_map[1][:, anchor.layout.slices["gamma"]] @ sample.scaling.constants["gamma"]
+    words = quantile.name if quantile else "complete cases"
+    return Contrast(name, fit.coefficients, anchor.coefficients, covariance, sample.data.survey.df, words, shift)
 
 
 def law_of(regressor: str) -> str:
@@ -44,22 +56,26 @@ def normality_checks(fit: LikelihoodFit) -> tuple[Test, ...]:
         unweighted = scores / np.where(block.weights > 0, block.weights, 1.0)
         moments = _moments(fit, row, block, fit.layout.split(unweighted))
         widths.update({words: len(part) for words, part in moments.items()})
-        both = np.concatenate([scores, np.concatenate(list(moments.values())) * block.weights])
-        return both, np.c_[both.sum(axis=1), both @ unweighted.T]
+        terms = np.vstack([scores, *(part * block.weights for part in moments.values()), block.weights])
+        return terms, np.c_[terms.sum(axis=1), terms @ unweighted.T, terms @ terms.T]
 
     def stacked() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for (both, products), positions in fit.likelihood.each_block(of_block):
+        for (terms, products), positions in fit.likelihood.each_block(of_block):
             sums["products"] = sums.get("products", 0.0) + products
-            yield both, positions
+            yield terms, positions
 
     spread = fit.meat(stacked())
-    total, gram = np.split(sample.reduction.total(sums["products"]), [1], axis=1)
-    # Estimating the parameters removes the part of each moment that their scores explain.
-    unexplained = np.c_[-gram[size:] @ bread(-gram[:size], FLAT), np.eye(len(gram) - size)]
-    left, whole, total = unexplained @ spread @ unexplained.T, spread[size:, size:], total[size:, 0]
-    ends = np.cumsum(list(widths.values()))
-    parts = {words: slice(end - width, end) for (words, width), end in zip(widths.items(), ends, strict=True)}
-    tests = (zero_mean_test("Score test", h, total[s], left[s, s], whole[s, s], survey.df) for h, s in parts.items())
+    total, gram, unclustered = np.split(sample.reduction.total(sums["products"]), [1, 1 + size], axis=1)
+    # Estimating the parameters removes the part of each moment that their scores explain. Taking out its mean keeps
+    # a departure from passing for variance between clusters of unequal size.
+    means, explained = total[size:-1] / total[-1], gram[size:-1] @ bread(-gram[:size], FLAT)
+    left = np.c_[-explained, np.eye(len(means)), -means * bool(survey.clusters)]
+    parts = left @ unclustered @ left.T, unclustered[size:-1, size:-1], left @ spread @ left.T
+    tests, ends = [], np.cumsum(list(widths.values()))
+    for (words, width), end in zip(widths.items(), ends, strict=True):
+        own, whole, clustered = (part[end - width : end, end - width : end] for part in parts)
+        values = total[size + end - width : size + end, 0]
+        tests.append(design_adjusted_test("Score test", words, values, own, whole, clustered, survey))
     return tuple(test for test in tests if test.df)
 
 
@@ -98,7 +114,7 @@ def _moments(fit: LikelihoodFit, row: Row, block: Block, scores: dict[str, np.nd
         for x, short in zip(block.columns["x"], everyone.features[1:], strict=False)
     ]
     variance = slope("log_sigma_e") * np.array([*curves[0], *seen])
-    return found | {"a normal error": bumps[-len(BUMP_CENTRES) :], "the error's variance": variance}
+    return found | {NORMAL_ERROR: bumps[-len(BUMP_CENTRES) :], "the error's variance": variance}
 
 
 def selection_test(fit: LikelihoodFit) -> Test:
@@ -125,25 +141,28 @@ def selection_test(fit: LikelihoodFit) -> Test:
 
 
 def independent_censoring_test(fit: LikelihoodFit, variable: int) -> Test:
-    """The likelihood ratio of a constant probability of independent censoring against none.
+    """The likelihood ratio of the fitted censoring equation, or else of a constant chance of censoring, against none.
 
-    Under the null the slopes of a censoring equation are not identified, and their ratio has no known law. A
-    constant probability is one parameter at its boundary, whose ratio is 0 or χ²(1) with equal chances.
+    A constant is one parameter at its boundary, whose ratio is 0 or χ²(1) with equal chances. The slopes of an
+    equation are not identified under the null, and each is counted as a further degree of freedom.
     """
     sample, survey, eta = fit.sample, fit.sample.data.survey, f"eta_{variable}"
     layout = replace(fit.layout, indices=(*(index for index in fit.layout.indices if index.name != eta), Index(eta)))
-    likelihood, starts = replace(fit.likelihood, layout=layout), (NEVER_CENSORED, 1.0, 2.5)
+    likelihood = replace(fit.likelihood, layout=layout)
+    starts = (NEVER_CENSORED,) if eta in fit.parts else (NEVER_CENSORED, 1.0, 2.5)
     null, *others = (likelihood.search(layout.join(fit.parts | {eta: start}), sample.moments.rows) for start in starts)
-    found = [other for other in others if other.converged]
+    found = [LikelihoodFit(sample, likelihood, other) for other in others if other.converged] + [fit] * (not others)
     if not null.converged or not found:
         raise ConvergenceError("A fit that the test for independent censoring needs did not converge.")
-    best = LikelihoodFit(sample, likelihood, max(found, key=lambda solution: solution.derivatives.value))
-    ratio = float(2 * (best.solution.derivatives.value - null.derivatives.value))
-    name = "Boundary test"
+    best = max(found, key=lambda other: other.solution.derivatives.value)
+    ratio, place = float(2 * (best.solution.derivatives.value - null.derivatives.value)), best.layout.slices[eta]
+    name, count = "Boundary test", best.layout[eta].size
     words = "no independent censoring" + f" of {sample.data.names[variable]}" * (len(sample.specification.marked) > 1)
     if ratio < 1e-6:
-        return Test(name, words, 0.0, 1, 1.0)
-    if (survey.weight_name or survey.clusters) and best.inverse[-1, -1] > 1e-12:
+        return Test(name, words, 0.0, count, 1.0)
+    if survey.weight_name or survey.clusters:
         # Near the boundary a few rows decide the design effect, so it may only make the test stricter.
-        ratio /= max(1.0, float(best.covariance[-1, -1] / best.inverse[-1, -1]))
-    return Test(name, words, ratio, 1, joint_pvalue(ratio, 1, survey.df) / 2)
+        effects = np.linalg.lstsq(best.inverse[place, place], best.covariance[place, place], rcond=1e-10)[0]
+        ratio /= max(1.0, float(np.trace(effects)) / count)
+    pvalue = adjusted_pvalue(ratio, count, survey.df if survey.clusters else None)
+    return Test(name, words, ratio, count, pvalue / 2 if count == 1 else pvalue)

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import ConvergenceError, DataError, IdentificationError, OptionError, check_choice
+from censjax.estimators.censored.default import default_evidence
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.labelling import censoring_counts, mle_result
-from censjax.estimators.censored.treatments import METHODS, Treatments, complete_case_rows
+from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
@@ -52,7 +53,8 @@ def compare_censored(
     table, survey = Table(data, missing_codes), SurveyOptions(weights, cluster, strata)
     sample, selection = prepare(Specification(options, caller_scope()), table, survey, "auto")
     evidence, supplied = Evidence(sample), substitute is not None or known_mean is not None
-    default, term = mle_result(evidence, "auto"), next(iter([*sample.interest, *sample.order[1:], *sample.order]))
+    default = mle_result(default_evidence(evidence, selection), "auto")
+    term = next(iter([*sample.interest, *sample.order[1:], *sample.order]))
     estimators: dict[str, Callable[[], Result]] = {}
     tests = [default.hausman_test, default.exogeneity_test]
     if plain := sample.model.plain and not sample.unanchored:
@@ -68,7 +70,7 @@ def compare_censored(
             "linear regression on one exogenous regressor with limits."
         )
     else:
-        estimators |= {"complete_case": partial(_complete_case, evidence)} if default.regressors else {}
+        estimators |= {"complete_case": partial(mle_result, evidence, "free")} if default.regressors else {}
         estimators["naive"] = partial(_naive, sample, selection)
     for law in ("normal", "mixture")[not default.regressors : 1 + bool(mixture)]:
         estimators[f"mle_{law}"] = partial(mle_result, evidence, law)
@@ -86,11 +88,13 @@ def compare_censored(
         # Not every model has each test, and a few clusters cannot support a joint one.
         with suppress(ConvergenceError, IdentificationError, OptionError):
             found.append(test())
-    advice = f"The estimate to report is mle, which uses the {default.dist} law, because {default.reason}."
+    advice = f"The estimate to report is mle ({default.table_facts()['Method']}), because {default.reason}."
     return CensoredComparison(
         title="Estimators for censored data",
         term=term,
-        baseline="complete_case" if "complete_case" in fits and not evidence.unanchored else "mle",
+        baseline="complete_case"
+        if "complete_case" in fits and default.table_facts()["Method"] == "complete cases"
+        else "mle",
         tests=tuple(found),
         notes=(*notes, f"{_BIASED if plain else _NAIVE} {advice}"),
         _fits=fits | {"mle": default},
@@ -98,10 +102,6 @@ def compare_censored(
         _censored=", ".join(censoring_counts(sample).index),
         _shares=_shares(sample, selection),
     )
-
-
-def _complete_case(evidence: Evidence) -> Result:
-    return replace(mle_result(evidence, "free"), rows=complete_case_rows(evidence.sample))
 
 
 def _naive(sample: Sample, selection: Selection) -> Result:

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from censjax.core.likelihood.laws import LAWS
 from censjax.core.solve.solvers import Solver
-from censjax.errors import ConvergenceError, IdentificationError, OptionError
+from censjax.errors import ConvergenceError, IdentificationError
 from censjax.estimators.censored import checks
 from censjax.estimators.censored.fitting import fit_law, fit_model
+from censjax.estimators.censored.quantile import fit_quantile, why_no_quantile
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.contrast import Contrast
@@ -24,16 +25,17 @@ _SELECTION_LEVEL = 0.01
 
 @dataclass(frozen=True)
 class Evidence:
-    """`components`, `solver` and `seed` are the options of `mle`."""
+    """`components`, `solver`, `seed` and `quantile` are the options of `mle`."""
 
     sample: Sample
     components: int | None = None
     solver: Solver = "newton"
     seed: int = 0
+    quantile: float | None = None
     _found: dict[tuple, Any] = field(default_factory=dict)
 
     def fit(self, dist: str) -> LikelihoodFit:
-        """`dist` names a law, or is "free"."""
+        """`dist` names a law, or is "free" or "quantile"."""
         return self._once(("fit", dist), lambda: self._fit(dist))
 
     def converged(self, dist: str) -> LikelihoodFit:
@@ -41,9 +43,10 @@ class Evidence:
             raise ConvergenceError(f"This needs the fit with the {dist} law, which did not converge.")
         return fit
 
-    def contrast(self, dist: str) -> Contrast:
-        fits = self.converged("free"), self.converged(dist)
-        return self._once(("contrast", dist), lambda: checks.against_complete_cases(f"{dist} law", *fits[::-1]))
+    def contrast(self, dist: str, anchor: str) -> Contrast:
+        """A law's fit against one that assumes less."""
+        other, fit = self.converged(anchor), self.converged(dist)
+        return self._once(("contrast", dist, anchor), lambda: checks.against_anchor(f"{dist} law", fit, other))
 
     def independent_censoring(self, dist: str, variable: int) -> Test:
         return self._once((dist, variable), lambda: checks.independent_censoring_test(self.converged(dist), variable))
@@ -65,19 +68,27 @@ class Evidence:
         return None
 
     @cached_property
+    def no_quantile(self) -> str | None:
+        """Why no quantile regression can be fitted, or None."""
+        if reason := why_no_quantile(self.sample):
+            return reason
+        found = fit_quantile(self.sample, self.quantile)
+        if isinstance(found, str):
+            return found
+        self._found["fit", "quantile"] = found
+        return None
+
+    @cached_property
     def best_law(self) -> tuple[str, str]:
         """The law to use where one is needed, and why."""
         moments = self.sample.moments
-        if moments.complete_rows == moments.rows:
-            return "normal", "no regressor is hidden"
+        if not moments.kinds[:, 1:].any():
+            return "normal", "no value is hidden"
         if not self.fit("normal").solution.converged:
             return "normal", "no other law can start without it"
         names = [checks.law_of(name) for name in self.sample.specification.regressors]
-        try:
-            least = min((test.pvalue for test in self.checks if test.hypothesis in names), default=1.0)
-        except OptionError:
-            # Too few clusters for the score tests leave the BIC to decide alone.
-            least = 0.0
+        names += [checks.NORMAL_ERROR] * bool(moments.kinds[-1, 1:].any())
+        least = min((test.pvalue for test in self.checks if test.hypothesis in names), default=1.0)
         if least >= _MIXTURE_LEVEL / len(names):
             return "normal", "no score test rejects it in favour of a mixture"
         if self.fit("mixture").model.is_mixture:
@@ -86,6 +97,10 @@ class Evidence:
 
     def _fit(self, dist: str) -> LikelihoodFit:
         sample = self.sample
+        if dist == "quantile":
+            if self.no_quantile:
+                raise IdentificationError(f"There is no quantile regression, because {self.no_quantile}.")
+            return self._found["fit", "quantile"]
         if dist == "free" and sample.unanchored:
             raise IdentificationError(f"There is no complete-case fit, because {sample.unanchored}.")
         if dist == "free" and sample.specification.marked == (0,) and not sample.model.regressors:

@@ -11,11 +11,13 @@ from censjax.inputs.censored.observations import KINDS
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.equations import side_equations, undetermined
 from censjax.results.censored.fit import LikelihoodFit
-from censjax.results.censored.result import MLEResult
+from censjax.results.censored.quantile import QuantileFit
+from censjax.results.censored.result import LAWLESS, MLEResult
 from censjax.results.surface import Surface
 from censjax.runtime.progress import fitting
 
 _LEVERAGE_NOTE = "A few rows decide the ends of a curve, so the sandwich allows for their leverage, as HC3 does."
+_TIES_NOTE = "Many rows share one value at this quantile, so that it hardly moves. Another quantile= may show more."
 
 
 def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -> MLEResult:
@@ -24,26 +26,31 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
         dist, reason = default_law(evidence) if automatic else (dist, "it was asked for")
         fit = evidence.fit(dist)
         notes, equations, model = _convergence(fit, allow_unconverged), side_equations(fit), fit.model
+        quantile = fit if isinstance(fit, QuantileFit) else None
+        how = quantile.name if quantile else "maximum likelihood"
         if fit.solution.converged:
             notes += (*_assumptions(evidence, fit), *(note for part in equations.values() for note in part.notes))
             notes += (_LEVERAGE_NOTE,) * fit.jackknifed
         censoring = censoring_counts(sample)
         hides = any(j < model.regressors for j in sample.specification.marked)
-        if not sample.specification.markers and not model.is_mixture:
+        if not sample.specification.markers and not model.is_mixture and not quantile:
             dist, reason, automatic = "none", "the formula marks no variable", False
         return MLEResult(
-            title=f"{model.family.title}{' with censored data' * bool(len(censoring))}, by maximum likelihood",
+            title=f"{model.family.title}{' with censored data' * bool(len(censoring))}, by {how}",
             outcome=data.names[-1],
             llf=fit.loglik,
             converged=bool(fit.solution.converged),
-            rows=data.rows,
+            rows=data.rows if model.law else sample.complete_account,
             notes=data.notes + notes,
             family=sample.specification.options.family,
             regressors=data.names[:-1],
             dist=dist,
+            quantile=quantile.level if quantile else None,
             reason=reason,
             automatic=automatic,
-            components=0 if dist in ("free", "none") else (model.law if model.law and hides else model.error_law).size,
+            components=0
+            if dist in (*LAWLESS, "none")
+            else (model.law if model.law and hides else model.error_law).size,
             mixed=any(name.startswith("censoring") for name in equations),
             boundary=bool(fit.at_boundary),
             integration=_integration(fit),
@@ -85,6 +92,12 @@ def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
         "bound-only fit."
         for j in fit.at_boundary
     ]
+    if held := dict.fromkeys(evidence.sample.data.held[name] for name in evidence.sample.held):
+        notes.append(
+            f"The limits of {', '.join(held)} differ by row and may predict the outcome, so the fit controls for them."
+        )
+    if isinstance(fit, QuantileFit):
+        return notes + [_TIES_NOTE] * fit.on_a_heap
     if kinds[-1, 1:].any():
         variance = "the variance equation" if fit.model.design("log_sigma_e") else "a constant variance"
         error = "a normal error" if fit.model.error_law.size == 1 else f"an error that is a {fit.model.error_law.title}"

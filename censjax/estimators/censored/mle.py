@@ -1,7 +1,7 @@
 """`mle`: maximum likelihood for a regression with censored regressors or a censored outcome."""
 
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from censjax.core.likelihood.laws import LAWS
@@ -26,6 +26,7 @@ def mle(
     data: Any,
     *,
     dist: str = "auto",
+    quantile: float | None = None,
     family: str = "gaussian",
     missing: str = "drop",
     proxy: str | None = None,
@@ -50,8 +51,10 @@ def mle(
             `interval` markers, on either side, in products, polynomials and splines, and in [x ~ z].
         data: a pandas, polars or Arrow frame, a dict of columns, or a `stream` of Parquet files.
         dist: the law of the hidden values given the other regressors: "normal", "mixture" (of normals) or "free"
-            (complete cases). "auto" uses complete cases. Where they are inconsistent or absent, it chooses between
-            the normal law and a mixture, and the estimates rest on that choice.
+            (complete cases). "auto" assumes the least: complete cases for exogenous censored regressors, a quantile
+            regression for an outcome whose limits are known on every row, and a fitted law elsewhere.
+        quantile: the outcome's quantile to fit. By default a censored outcome gets the median or, if too few rows
+            have theirs inside the limits, a quantile further from them.
         family: the outcome's law: "gaussian", "logit", "probit" or "poisson".
         missing: "drop" leaves out a row whose censored regressor is missing. "keep" takes it as missing at random.
         proxy: the right side of the censored regressor's equation. By default the other regressors.
@@ -75,9 +78,12 @@ def mle(
     check_choice("components", components, (None, *range(1, MAX_COMPONENTS + 1)))
     if components is not None and dist != "mixture":
         raise OptionError('components= needs dist="mixture".')
-    options = ModelOptions(
-        formula, family, missing, proxy, censoring, regressor_variance, error_variance, missing_codes
-    )
+    if quantile is not None and not (isinstance(quantile, Real) and 0 < quantile < 1):
+        raise OptionError(f"quantile must lie between 0 and 1, not {quantile!r}. For the median it is 0.5.")
+    if quantile is not None and dist != "auto":
+        raise OptionError(f'A quantile regression assumes no law, so quantile= cannot go with dist="{dist}".')
+    sides = proxy, censoring, regressor_variance, error_variance
+    options = ModelOptions(formula, family, missing, *sides, missing_codes, hold_limits=dist == "auto")
     specification, survey = Specification(options, caller_scope()), SurveyOptions(weights, cluster, strata, cov_type)
     check_devices(devices)
     check_solver(solver)
@@ -88,7 +94,8 @@ def mle(
     else:
         sample, _ = prepare(specification, Table(data, missing_codes), survey, dist)
         sample = replace(sample, reduction=sample.reduction.sharded()) if devices else sample
-    result = mle_result(Evidence(sample, components and int(components), solver, int(seed)), dist, allow_unconverged)
+    evidence = Evidence(sample, components and int(components), solver, int(seed), quantile and float(quantile))
+    result = mle_result(evidence, "quantile" if quantile else dist, allow_unconverged)
     if devices == "all":
         # The summary's tests need every host. Running them now lets one host print it alone.
         result.summary()

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import DataError, OptionError, check_choice
+from censjax.estimators.censored.default import default_evidence
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.labelling import mle_result
-from censjax.inputs.censored.sample import prepare
+from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
@@ -68,7 +69,7 @@ def sensitivity(
         change: Any = {"independent": (j, value)} if option == "independent" else {"moved_limit": (j, option, value)}
         moved = Specification(replace(options, **change), scope)
         _refuse_uncovered_codes(written, moved.select(table, survey), j, value)
-        rows.append(_row(Evidence(prepare(moved, table, survey, "auto")[0]), j, term))
+        rows.append(_row(*prepare(moved, table, survey, "auto"), j, term))
     return pd.DataFrame(rows, index=pd.Index(values, name=option))
 
 
@@ -84,12 +85,14 @@ def _refuse_uncovered_codes(written: Selection, moved: Selection, j: int, value:
             )
 
 
-def _row(evidence: Evidence, j: int, term: str | None) -> dict[str, Any]:
-    sample, default = evidence.sample, mle_result(evidence, "auto")
+def _row(sample: Sample, selection: Selection, j: int, term: str | None) -> dict[str, Any]:
+    evidence = Evidence(sample)
+    default = mle_result(default_evidence(evidence, selection), "auto")
     own = [name for name in sample.interest if name == sample.data.names[j]]
     check_choice("term", name := term or [*own, *sample.interest, *sample.order[1:], *sample.order][0], sample.order)
     row = {"censored": np.mean(sample.data.variables[j].side != 0), "estimate": default.params[name]}
     row |= {"std_error": default.bse[name], "law": default.dist}
+    row |= {"quantile": default.quantile or np.nan} if sample.moments.kinds[-1, 1:].any() else {}
     for label, dist in (("normal", "normal"), ("complete_case", "free")):
         found = dict.fromkeys([label, f"{label}_std_error", "normal_llf"][: 2 + (dist == "normal")], np.nan)
         exists = dist == "normal" or (default.regressors and not sample.unanchored)

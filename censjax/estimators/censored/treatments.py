@@ -16,7 +16,6 @@ from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.specification import Selection
 from censjax.inputs.formula.design import Design
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant
-from censjax.inputs.rows import Censored, RowAccount
 from censjax.results.censored.ols import OLSResult
 from censjax.results.contrast import Contrast
 from censjax.results.result import Coefficients
@@ -86,7 +85,7 @@ class Treatments:
         else:
             proxy = self._proxy(method)
             design = self._design(np.where(self.x.side == 0, self.x.value, proxy.values))
-            fit = self._fit(design, self._gls_weights(design, proxy) if method == "proxy" else 1.0)
+            fit = self._gls(design, proxy) if method == "proxy" else self._fit(design)
 
         endogenous, complete = self.sample.model.endogenous, method == "complete_case"
         notes = (redundancy_note(dropped),) if dropped else ()
@@ -96,7 +95,7 @@ class Treatments:
             outcome=data.names[-1],
             llf=np.nan if endogenous or method == "proxy" else fit.loglik,
             converged=True,
-            rows=complete_case_rows(self.sample) if complete else data.rows,
+            rows=self.sample.complete_account if complete else data.rows,
             notes=data.notes + notes + ((_TWO_STAGE_BIAS[method],) if endogenous else ()),
             regressor=self.regressor,
             method=method,
@@ -166,6 +165,20 @@ class Treatments:
             return ". The mean was given"
         return f". The mean rests on {'a normal regressor' if self.assume == 'normal' else 'independent censoring'}"
 
+    def _gls(self, design: Design, proxy: Proxy) -> LinearFit:
+        """A mixed first step is weak, and its error is common to the hidden rows. GLS must weigh that error too."""
+        factor = self._gls_weights(design, proxy)
+        if not self.sample.model.mixed or self.assume != "normal" or proxy.slopes is None or proxy.influence is None:
+            return self._fit(design, factor)
+        weights, columns = self.data.survey.weights * factor, np.array(list(design.values()))
+        variances, axes = np.linalg.eigh(proxy.influence @ proxy.influence.T)
+        common = (axes * np.sqrt(np.maximum(variances, 0.0))).T @ proxy.slopes
+        common *= self.complete.coefficient(self.regressor) / np.sqrt(self.complete.variance)
+        # By Woodbury's identity, GLS is two-stage least squares with these instruments.
+        shared = np.linalg.solve(np.eye(len(common)) + common * weights @ common.T, common * weights @ columns.T)
+        instruments = dict(zip(design, columns - shared.T @ common, strict=True))
+        return least_squares(self.data.y.value, design, weights, instruments)
+
     def _gls_weights(self, design: Design, proxy: Proxy) -> np.ndarray:
         """σ² over the variance of each row's disturbance, which is β² Var(x) + σ² where x is hidden (14)."""
         data, variance = self.data, self.complete.variance
@@ -188,12 +201,3 @@ class Treatments:
 
     def _coefficients(self, fit: LinearFit, influence: np.ndarray | None = None) -> Coefficients:
         return Coefficients(fit.names, fit.estimates, fit.covariance(self.data.survey, influence))
-
-
-def complete_case_rows(sample: Sample) -> RowAccount:
-    """The account of a fit that drops the rows which hide a regressor."""
-    rows, complete = sample.data.rows, sample.moments.complete_rows
-    left_out = [(fate, count) for fate, count in rows.used.items() if fate != "seen"]
-    if complete != rows.used.get("seen"):
-        left_out = [(Censored("censored at a limit of a regressor, or missing there"), sample.moments.rows - complete)]
-    return RowAccount((("seen", complete),), (*rows.dropped.items(), *left_out))

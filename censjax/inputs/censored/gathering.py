@@ -11,7 +11,7 @@ import numpy as np
 from censjax.core.arrays import block_rows
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.model import Model, Pattern
-from censjax.core.likelihood.recorded import Recorded
+from censjax.core.likelihood.recorded import FAR, Recorded
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.scaling import Columns, Scaling
 from censjax.inputs.censored.observations import Observations
@@ -145,6 +145,9 @@ class SortedRows:
                 block.columns["scramble"] = random.random(len(raw.weights))
             if not raw.pattern.complete and self._specification.options.missing == "keep":
                 block.columns["missing"] = 1.0 * raw.x.missing.any(axis=0)
+            if self._data.limits[-1] and self._model.family.has_units:
+                for name, end in zip(("y_low", "y_high"), self._data.ends(-1, raw.positions), strict=True):
+                    block.columns[name] = block.columns["y"] + np.clip((end - raw.y.value) / scaling.y_scale, -FAR, FAR)
             order = np.eye(self._model.regressors)[np.argsort(raw.pattern.regressors, kind="stable")]
             return block.sharing({"order": order} if len(order) > 1 else {})
 

@@ -30,9 +30,10 @@ class Observations:
 
     Attributes:
         names, variables: those of the K regressors that have a law, and then the outcome's.
-        limits: each regressor's, which are none for brackets.
+        limits: each variable's, which are none for brackets. A limit that the data do not state is NaN.
         equations: each design, named as in `Model`.
         instruments: the columns of `theta` that the outcome's equation excludes.
+        held: the columns that control for a regressor's limits, with that regressor's name. The user sees none.
     """
 
     names: tuple[str, ...]
@@ -43,6 +44,7 @@ class Observations:
     survey: Survey
     rows: RowAccount
     notes: tuple[str, ...]
+    held: dict[str, str]
 
     @property
     def y(self) -> Recorded:
@@ -50,8 +52,15 @@ class Observations:
 
     @cached_property
     def complete(self) -> np.ndarray:
-        """(n,) True where every regressor is seen."""
-        return ~reduce(np.logical_or, (x.hidden for x in self.variables[:-1]), np.zeros(len(self.y.value), dtype=bool))
+        return complete_rows(self.variables)
+
+    def ends(self, j: int, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the range in which a variable is seen, for some rows. They are infinite where it is open."""
+        ends = {side: np.full_like(self.y.value[rows], side * np.inf) for side in (-1, 1)}
+        for limit in self.limits[j]:
+            value, own = (part[rows] if np.ndim(part) else part for part in limit)
+            ends = {side: np.where(own == side, value, end) for side, end in ends.items()}
+        return ends[-1], ends[1]
 
     def kinds(self, j: int) -> dict[str, np.ndarray]:
         """One variable's rows of each of the `KINDS`."""
@@ -59,6 +68,11 @@ class Observations:
         return dict(
             zip(KINDS, (~x.hidden, (x.radius > 0) & ~x.missing, x.side < 0, x.side > 0, x.missing), strict=True)
         )
+
+
+def complete_rows(variables: Sequence[Recorded]) -> np.ndarray:
+    """(n,) True where every regressor is seen."""
+    return ~reduce(np.logical_or, (x.hidden for x in variables[:-1]), np.zeros(len(variables[-1].value), dtype=bool))
 
 
 def fates(variables: Sequence[Recorded], sides: Mapping[int, np.ndarray]) -> dict[str, int]:

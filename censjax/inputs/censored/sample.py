@@ -17,6 +17,7 @@ from censjax.inputs.censored.identification import Names, Separation
 from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.specification import Selection, Specification
 from censjax.inputs.formula.design import Design
+from censjax.inputs.rows import Censored, RowAccount
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 from censjax.runtime.likelihood import Likelihood
@@ -68,6 +69,25 @@ class Sample:
     def coefficient_names(self) -> list[str]:
         """In the order of the parameters."""
         return [*self.names["gamma"], *(name for names in self.specification.shapes.names for name in names.values())]
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The last columns of γ's design, which control for limits that differ by row."""
+        return tuple(name for name in self.names["gamma"] if name in self.data.held)
+
+    @property
+    def complete_account(self) -> RowAccount:
+        """That of a fit which drops the rows that hide a regressor."""
+        rows, moments = self.data.rows, self.moments
+        seen, complete = rows.used.get("seen", 0), moments.complete_rows
+        if complete == moments.rows:
+            return rows
+        if complete == seen:
+            left_out = [(fate, count) for fate, count in rows.used.items() if fate != "seen"]
+            return RowAccount((("seen", seen),), (*rows.dropped.items(), *left_out))
+        hidden = Censored("censored at a limit of a regressor, or missing there"), moments.rows - complete
+        used = ("seen", seen), (Censored("censored in the outcome only"), complete - seen)
+        return RowAccount(used, (*rows.dropped.items(), hidden))
 
     @property
     def few_complete_rows(self) -> bool:
@@ -145,7 +165,7 @@ def assemble(
     moments = measure(rows, among_complete)
     identification.check_counts(specification, data, moments)
     short = {key: rows.short_columns(factor) for key, factor in moments.factors.items()}
-    names, notes = identification.without_redundant(data, short["all"], named)
+    names, notes = identification.without_redundant(data, short["all"], (*named, *data.held))
     for separation in identification.separations(specification, data, names, short, moments, among_complete):
         return separation
     identification.check_identified(specification, data, names, short, moments)

@@ -16,7 +16,8 @@ from censjax.core.likelihood.model import Powers
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError, check_choice
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
-from censjax.inputs.censored.observations import Observations, fates
+from censjax.inputs.censored.observations import Limit, Observations, complete_rows, fates
+from censjax.inputs.censored.row_limits import LimitCurve, usual_limits, with_common_limits, with_usual_limits
 from censjax.inputs.censored.variables import (
     Bracket,
     Exact,
@@ -62,6 +63,7 @@ class ModelOptions:
         moved_limit: a variable's number, "lower" or "upper", and a value that replaces its marker's.
         independent: a variable's number, and a fixed probability of its independent censoring.
         as_recorded: take limits and the middles of brackets for true values.
+        hold_limits: control for the regressors' limits if they differ by row, as complete cases need.
     """
 
     formula: str
@@ -75,6 +77,7 @@ class ModelOptions:
     moved_limit: tuple[int, str, float] | None = None
     independent: tuple[int, float] | None = None
     as_recorded: bool = False
+    hold_limits: bool = False
 
 
 class Selection(NamedTuple):
@@ -145,6 +148,8 @@ class Specification:
         }
         self._check_model()
         self._shapes: Shapes | None = None
+        self._usual_limits: dict[int, dict[int, float]] = {}
+        self._limit_curves: dict[tuple[int, int], LimitCurve | None] = {}
 
     def restarted(self) -> "Specification":
         return Specification(self.options, self.encoder.scope)
@@ -218,10 +223,12 @@ class Specification:
         """The rows that the selection keeps, on the formula's scale."""
         mask, encoder = selection.mask, self.encoder
         columns, survey = mask.select_all(selection.columns), selection.survey.read(selection.table, mask)
-        marked = {
-            j: on_formula_scale(self.markers[j], reading, selection.table, mask, encoder)
-            for j, reading in selection.readings.items()
-        }
+        if self._shapes is None:
+            self._usual_limits = {j: usual_limits(reading, mask.keep) for j, reading in selection.readings.items()}
+        readings = dict(selection.readings)
+        if self.count in readings:
+            readings[self.count] = with_common_limits(readings[self.count], self._usual_limits[self.count])
+        marked = {j: on_formula_scale(self.markers[j], r, selection.table, mask, encoder) for j, r in readings.items()}
         variables, names = [marked[j][0] for j in sorted(marked)], list(self.regressors)
         if self.count in marked:
             names.append(self.markers[self.count].name)
@@ -242,12 +249,34 @@ class Specification:
             self._shapes = self._learn(names, variables, survey.weights)
         if self.options.as_recorded:
             variables = [Recorded.of(variable.value) for variable in variables]
-        equations, instruments = self._equations(columns, mask.count, learning)
+        limits = tuple(marked[j][1] if j in marked else () for j in range(self.count + 1))
+        held = self._limit_controls(selection, variables, limits, learning)
+        equations, instruments = self._equations(columns, join(held.values()), mask.count, learning)
         if learning:
             require_moderate(join(equations.values()))
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
-        limits = tuple(marked[j][1] for j in range(self.count))
-        return Observations(tuple(names), tuple(variables), limits, equations, instruments, survey, rows, notes)
+        whose = {column: name for name, design in held.items() for column in design}
+        return Observations(tuple(names), tuple(variables), limits, equations, instruments, survey, rows, notes, whose)
+
+    def _limit_controls(
+        self, selection: Selection, variables: Sequence[Recorded], limits: Sequence[tuple[Limit, ...]], learning: bool
+    ) -> dict[str, Design]:
+        """By regressor. Rows are complete by their limits too, so a limit that predicts the outcome would bias them."""
+        found, mask = defaultdict[str, Design](dict), selection.mask
+        wanted = self.options.hold_limits and not self.endogenous and not self.options.as_recorded
+        for j in (j for j in range(self.count) if wanted and type(self.markers[j]) is Marker):
+            own, name, reading = limits[j], self.markers[j].name, selection.readings[j]
+            if self._usual_limits[j]:
+                reading = with_usual_limits(reading, self._usual_limits[j])
+                own = on_formula_scale(self.markers[j], reading, selection.table, mask, self.encoder)[1]
+            by_end = dict(zip(reading.limits, own, strict=False))
+            for end, word in ((-1, "lower"), (1, "upper")):
+                limit = by_end.get(end, Limit(np.nan, 0))
+                if learning:
+                    self._limit_curves[j, end] = LimitCurve.of(limit, complete_rows(variables), self.shapes.spread[j])
+                if curve := self._limit_curves[j, end]:
+                    found[name] |= curve.design(limit, f"{word} limit of {name}", mask.count)
+        return found
 
     def _learn(self, names: Sequence[str], variables: Sequence[Recorded], weights: np.ndarray) -> Shapes:
         for j in self.markers:
@@ -271,7 +300,7 @@ class Specification:
         return Shapes(centre, spread, curves, np.array(reader.knots), reader.stated)
 
     def _equations(
-        self, columns: dict[str, Column], rows: int, learning: bool
+        self, columns: dict[str, Column], held: Design, rows: int, learning: bool
     ) -> tuple[dict[str, Design], tuple[str, ...]]:
         """The design of each equation, and the names of the excluded instruments."""
 
@@ -281,6 +310,7 @@ class Specification:
             )
 
         equations = self._outcome_equation(columns, rows, learning)
+        equations["gamma"] |= held
         instruments = design(self.formula.instruments, True) if self.endogenous else {}
         # The law of the hidden values must be that given every uncensored variable of the outcome's equation.
         given = {"Intercept": np.broadcast_to(1.0, rows)} | join(equations.values())

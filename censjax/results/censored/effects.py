@@ -41,7 +41,7 @@ def marginal_effects(fit: LikelihoodFit, over: str) -> Coefficients:
 
     # A column acts through its own coefficient, each shape that it multiplies, and a binary outcome's variance.
     axes, by_name = np.eye(len(mean)), dict(zip(sample.order, zip(*fit.outcome_map, strict=True), strict=True))
-    routes = [(name, *by_name[name], axes[count]) for name in controls]
+    routes = [(name, *by_name[name], axes[count]) for name in controls if name not in sample.held]
     for names, features in zip(shapes.names, shapes.matrix, strict=True):
         routes += [(column, *by_name[name], features @ axes[count:-1]) for column, name in names.items()]
     if model.design("log_sigma_e") and not model.family.has_units:
@@ -66,4 +66,5 @@ def marginal_effects(fit: LikelihoodFit, over: str) -> Coefficients:
     if sample.data.survey.is_sandwich:
         # The rows' own spread adds to what the coefficients' covariance gives.
         covariance += fit.meat(fit.likelihood.each_block(influence)) - gradient @ fit.sandwich @ gradient.T
-    return Coefficients(effects, combination @ mean[:, 0], covariance)
+    direct = np.equal.outer(effects, sample.order) * mean[count, 0]
+    return Coefficients(effects, combination @ mean[:, 0], covariance + direct @ fit.held_covariance @ direct.T)

@@ -11,6 +11,7 @@ from censjax.core.likelihood.natural import natural
 from censjax.core.likelihood.pieces import numbered
 from censjax.core.likelihood.search import FLAT
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.quantile import QuantileFit
 from censjax.results.result import Coefficients
 
 _WEAK_F = 10
@@ -27,6 +28,8 @@ class Equation(NamedTuple):
 def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
     """By the names of `MLEResult.equations`, with errors by the delta method."""
     sample, model, found = fit.sample, fit.model, dict[str, Equation]()
+    if isinstance(fit, QuantileFit):
+        return found
     variables = sample.data.names
     suffixes = [f"[{name}]" * (model.regressors > 1) for name in variables]
 

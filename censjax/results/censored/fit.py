@@ -16,6 +16,7 @@ from censjax.core.likelihood.search import FLAT
 from censjax.core.solve.newton import Solution
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.survey import Survey
+from censjax.results.censored.held import projection_influence, reporting_matrix
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.result import Coefficients
 from censjax.runtime.kernels import block_scores
@@ -109,10 +110,8 @@ class LikelihoodFit:
     @cached_property
     def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
         """The offset and Jacobian that give the outcome equation's coefficients, in the user's order and units."""
-        place = {name: place for place, name in enumerate(self.sample.coefficient_names)}
-        offset, jacobian = self.sample.scaling.outcome_map(self.layout)
-        chosen = [place[name] for name in self.sample.order]
-        return offset[chosen], jacobian[chosen]
+        (offset, jacobian), matrix = self.sample.scaling.outcome_map(self.layout), reporting_matrix(self.sample)
+        return matrix @ offset, matrix @ jacobian
 
     def equation_map(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The same for any other index."""
@@ -125,7 +124,18 @@ class LikelihoodFit:
 
     @property
     def coefficients(self) -> Coefficients:
-        return self.labelled(self.sample.order, *self.outcome_map)
+        found = self.labelled(self.sample.order, *self.outcome_map)
+        return replace(found, covariance=found.covariance + self.held_covariance)
+
+    @cached_property
+    def held_covariance(self) -> np.ndarray:
+        """(k, k) what the coefficients' covariance gains because the controls for limits are taken out of them."""
+        sample = self.sample
+        if not sample.held:
+            return np.zeros((len(sample.order),) * 2)
+        offset, jacobian = sample.scaling.outcome_map(self.layout)
+        influence = projection_influence(sample, offset + jacobian @ self.solution.params)
+        return self.meat(sample.likelihood(sample.model).each_block(influence))
 
     @property
     def loglik(self) -> float:

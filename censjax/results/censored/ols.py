@@ -19,5 +19,9 @@ class OLSResult(Result):
     method: str
     description: str
 
+    def _method(self) -> str:
+        name = "complete cases" if self.method == "complete_case" else self.method.replace("_", " ")
+        return name + ", 2SLS" * ("2SLS" in self.title) if self.regressor else "least squares"
+
     def _facts(self) -> Mapping[str, str]:
         return {"Censored": self.regressor, "Method": f"{self.method}: {self.description}"} if self.regressor else {}

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import optimize, special
 
 from censjax.core.likelihood import hidden_values
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.integrals import PICKS, integration_rule
+from censjax.core.likelihood.pieces import numbered
+from censjax.core.likelihood.recorded import FAR
 from censjax.core.likelihood.rows import Row
 from censjax.errors import DataError, OptionError
 from censjax.inputs.censored.gathering import SortedRows
@@ -18,6 +21,7 @@ from censjax.inputs.censored.observations import Observations
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.quantile import QuantileFit
 from censjax.runtime.kernels import block_values
 from censjax.runtime.reduction import Group, Reduction
 
@@ -101,14 +105,10 @@ class FittedRows:
         return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
 
     def censoring_functions(self, j: int) -> pd.DataFrame:
-        centre, spread, ends = self.fit.sample.scaling.x_centre[j], self.fit.sample.scaling.x_spread[j], {}
+        centre, spread = self.fit.sample.scaling.x_centre[j], self.fit.sample.scaling.x_spread[j]
         if not self.data.limits[j]:
             raise DataError(f"{self.data.names[j]} has no limits between which it is seen, so these are not defined.")
-        for name, side in (("low", -1), ("high", 1)):
-            end = np.full(len(self.data.y.value), side * np.inf)
-            for limit in self.data.limits[j]:
-                end = np.where(limit.side == side, limit.value, end)
-            ends[name] = (end - centre) / spread
+        ends = {name: (end - centre) / spread for name, end in zip(("low", "high"), self.data.ends(j), strict=True)}
         function = hidden_values.CensoringFunctions(self.fit.model, j)
         found = self.evaluate(
             lambda row: function, None, lambda _, rows: {name: end[rows] for name, end in ends.items()}
@@ -162,4 +162,19 @@ class FittedRows:
 
 def with_outcome_of(free: LikelihoodFit, law: LikelihoodFit) -> LikelihoodFit:
     """The regressors' law of one fit under the outcome's equation of another, for predictions."""
-    return replace(law, solution=law.solution._replace(params=law.layout.join(law.parts | free.parts)))
+    parts = law.parts | free.parts
+    if isinstance(free, QuantileFit):
+        parts["gamma"] = parts["gamma"] - _error_quantile(law, free.level) * law.sample.scaling.constants["gamma"]
+    return replace(law, solution=law.solution._replace(params=law.layout.join(parts)))
+
+
+def _error_quantile(fit: LikelihoodFit, level: float) -> float:
+    """In internal units, and at the mean of the error's log standard deviation."""
+    traits = list(np.ravel(numbered(fit.parts, "trait_e")))
+    log_weights, (shifts,), (log_ratios,) = fit.model.error_law.components(traits, 1)
+
+    def excess(error: float) -> float:
+        return np.sum(np.exp(log_weights) * special.ndtr((error - shifts) / np.exp(log_ratios))) - level
+
+    log_sd = fit.parts["log_sigma_e"] @ fit.sample.scaling.constant(fit.layout["log_sigma_e"])
+    return optimize.brentq(excess, -FAR, FAR) * np.exp(log_sd)

@@ -1,21 +1,25 @@
 """The result of a censored regression by maximum likelihood."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from censjax.errors import OptionError, check_choice
+from censjax.core.likelihood.laws import LAWS
+from censjax.errors import CensjaxError, OptionError, check_choice
+from censjax.inputs.censored.sample import Sample
 from censjax.report import text
 from censjax.report.drawings import FittedDensity, TwoLines
-from censjax.results.censored import drawings
+from censjax.results.censored import assumptions, drawings
 from censjax.results.censored.effects import marginal_effects
-from censjax.results.censored.equations import Equation
+from censjax.results.censored.equations import Equation, side_equations
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.information import semiparametric_information
 from censjax.results.censored.predictions import FittedRows, with_outcome_of
+from censjax.results.censored.quantile import QuantileFit
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.result import Result, Test
 
@@ -24,12 +28,23 @@ if TYPE_CHECKING:
 
 Labelled = TypeVar("Labelled", pd.Series, pd.DataFrame)
 
+LAWLESS = ("free", "quantile")
+"""The values of `dist` whose estimates use only the rows that show every regressor, and need no law."""
+
+_METHODS = {"free": "complete cases", "none": "maximum likelihood"}
+
 
 class Evidence(Protocol):
     """The other fits of a sample and the tests of its law, each computed when it is first asked for."""
 
     @property
+    def sample(self) -> Sample: ...
+
+    @property
     def unanchored(self) -> str | None: ...
+
+    @property
+    def no_quantile(self) -> str | None: ...
 
     @property
     def checks(self) -> tuple[Test, ...]: ...
@@ -39,22 +54,24 @@ class Evidence(Protocol):
 
     def converged(self, dist: str) -> LikelihoodFit: ...
 
-    def contrast(self, dist: str) -> Contrast: ...
+    def contrast(self, dist: str, anchor: str) -> Contrast: ...
 
     def independent_censoring(self, dist: str, variable: int) -> Test: ...
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class MLEResult(Result):
-    """A maximum-likelihood fit. `params` holds the outcome equation, and `equations` the rest.
+    """A fit of `mle`. `params` holds the outcome equation, and `equations` the rest.
 
     Methods that take `data` use the fitted rows without it. They give values on the formula's scale, with one row for
-    each of the data's, and NaN where a row was dropped. If they need a law and the default left it free, they fit one
+    each of the data's, and NaN where a row was dropped. If they need a law and the default used none, they fit one
     when first asked. Their `attrs["law"]` names the law that they used.
 
     Attributes:
         regressors: the censored or endogenous regressors, on the scale on which their law is modelled.
-        dist: the law of the hidden values: "normal", "mixture", "free", or "none" if the formula has no marker.
+        dist: the law of the hidden values: "normal", "mixture", "free" for complete cases, "quantile" for a quantile
+            regression, or "none" if the formula has no marker.
+        quantile: the outcome's quantile that was fitted, or None.
         reason: why that law was used.
         automatic: whether the law was the default's choice.
         components: the number of normals in the law, or 0. If regressors and outcome both have one, it is the former's.
@@ -66,6 +83,7 @@ class MLEResult(Result):
     family: str
     regressors: tuple[str, ...]
     dist: str
+    quantile: float | None = None
     reason: str
     automatic: bool
     components: int
@@ -89,8 +107,11 @@ class MLEResult(Result):
 
         A fit has those of `regressor`, `censoring`, `error_log_sd`, `regressor_log_sd`, `endogeneity`, `scale`,
         `components` and `error_components` that its model has. With several variables they are as in `regressor[name]`.
+        A default quantile regression has none of its own, and gives those of the law.
         """
-        return {name: part.coefficients.tidy(0.05, self.df_inference) for name, part in self._equations.items()}
+        dist = self._law("equations") if self.quantile and self.automatic else self.dist
+        parts = self._equations if dist == self.dist else side_equations(self._fit_of(dist))
+        return {name: _named(part.coefficients.tidy(0.05, self.df_inference), dist) for name, part in parts.items()}
 
     @property
     def integration_error(self) -> pd.Series:
@@ -98,8 +119,8 @@ class MLEResult(Result):
         return self._series(self._integration_error)
 
     def hausman_test(self, terms: Sequence[str] | str | None = None) -> Test:
-        """Test the normal or mixture estimates against complete cases, for the censored terms or for `terms`."""
-        return self._contrast().test(self._fit.sample.interest if terms is None else terms)
+        """Test a law's estimates against complete cases or a quantile, for the censored terms or for `terms`."""
+        return self._evidence.contrast(*self._rivals()).test(self._terms if terms is None else terms)
 
     def normality_tests(self) -> tuple[Test, ...]:
         """Score tests of the normal model's assumptions."""
@@ -115,19 +136,19 @@ class MLEResult(Result):
         )
 
     def independent_censoring_test(self, variable: str | None = None) -> Test:
-        """Test that a variable is censored only at its limits, against a constant chance of independent censoring."""
-        j = self._fit.sample.specification.limited(variable)
+        """Test that a variable is censored only at its limits, against the fitted chance of more, or a constant one."""
+        j = self._sample.specification.limited(variable)
         return self._evidence.independent_censoring(self._law("The test for independent censoring"), j)
 
     def marginal_effects(self, over: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """The average derivative of the outcome's mean in each regressor, as `tidy` lays it out.
+        """The average derivative of the outcome's mean or fitted quantile in each regressor, as `tidy` lays it out.
 
         Args:
             over: "all" averages over every row, by the regressors' fitted law, and "seen" over the rows that show
                 every regressor. The default is "all" unless the law is free. The column `over` says which it was.
         """
         check_choice("over", over, (None, "all", "seen"))
-        lawless = self.dist == "free" and not self._all_seen
+        lawless = self.dist in LAWLESS and not self._all_seen
         over = over or ("seen" if lawless else "all")
         dist = self._law('over="all"') if lawless and over == "all" else self.dist
         return _named(marginal_effects(self._fit_of(dist), over).tidy(alpha, self.df_inference).assign(over=over), dist)
@@ -135,10 +156,11 @@ class MLEResult(Result):
     def predict(self, data: Any = None) -> pd.Series:
         """The mean of the uncensored outcome, given the regressors as they are recorded.
 
-        It is averaged over a row's hidden regressors. With `dist="free"` such a row gets NaN.
+        It is averaged over a row's hidden regressors. With `dist="free"` such a row gets NaN, as it does with
+        `quantile=`, which predicts that quantile. The default's quantile is moved to the mean by the error's law.
         """
         rows = FittedRows.of(self._fit, data, outcome=False)
-        if self.dist != "free" or not self.automatic or rows.data.complete.all():
+        if self.dist not in LAWLESS or not self.automatic or (rows.data.complete.all() and not self.quantile):
             return _named(rows.predict(), self.dist)
         fit = with_outcome_of(self._fit, self._fit_of(dist := self._law("predict")))
         return _named(FittedRows(fit, rows.data, rows.reduction).predict(), dist)
@@ -150,7 +172,7 @@ class MLEResult(Result):
         (`p`), the means of x when it is seen (`g0`) and hidden (`g1`), and the share `Psi` = (p - R) / p.
         """
         rows, dist = self._under_law("censoring_functions", data, outcome=False)
-        return _named(rows.censoring_functions(self._fit.sample.specification.limited(variable, outcome=False)), dist)
+        return _named(rows.censoring_functions(self._sample.specification.limited(variable, outcome=False)), dist)
 
     def expected_regressor(self, data: Any = None, given_outcome: bool = True) -> pd.Series | pd.DataFrame:
         """x where it is seen, and its mean given the rest of the row where it is hidden. Several give a frame."""
@@ -162,9 +184,9 @@ class MLEResult(Result):
 
         Each copy draws the parameters from their sampling law, and then the hidden values given the rest of the row.
         """
-        if not self._fit.sample.specification.marked:
+        if not self._sample.specification.marked:
             raise OptionError("The formula marks no variable, so there is no hidden value to impute.")
-        dist = self.dist if self._all_seen else self._law("impute")
+        dist = self.dist if self.dist == "free" and self._all_seen else self._law("impute")
         return _named(FittedRows.of(self._fit_of(dist), data).impute(count, seed), dist)
 
     def semiparametric_information(self, max_degree: int = 5) -> pd.DataFrame:
@@ -191,20 +213,35 @@ class MLEResult(Result):
 
     def _fitted_density(self, variable: str | None) -> FittedDensity:
         rows, dist = self._under_law("A plot of the fitted law")
-        return drawings.fitted_density(rows, self._fit.sample.specification.limited(variable, outcome=False), dist)
+        return drawings.fitted_density(rows, self._sample.specification.limited(variable, outcome=False), dist)
+
+    @property
+    def _sample(self) -> Sample:
+        return self._evidence.sample
 
     @property
     def _all_seen(self) -> bool:
-        return self._fit.sample.moments.complete_rows == self._fit.sample.moments.rows
+        return self._sample.moments.complete_rows == self._sample.moments.rows
+
+    @property
+    def _terms(self) -> list[str]:
+        """The coefficients on which the assumptions bear most."""
+        order = self._sample.order
+        return self._sample.interest or [name for name in order if name != "Intercept"] or list(order)
+
+    @property
+    def _has_likelihood(self) -> bool:
+        """Whether the estimates maximise the likelihood of every row."""
+        return self.dist in (*LAWS, "none")
 
     def _law(self, purpose: str) -> str:
-        """The law on which a member rests: the fit's own, or the best one if the default left it free."""
+        """The law on which a member rests: the fit's own, or else the best one."""
         if self.dist == "free" and not self.automatic:
             raise OptionError(
                 f"{purpose} needs a law for the hidden values, but this fit leaves it free, because {self.reason}. "
                 'Refit with the default, dist="mixture" or dist="normal".'
             )
-        return self._evidence.best_law[0] if self.dist == "free" else self.dist
+        return self.dist if self._has_likelihood else self._evidence.best_law[0]
 
     def _fit_of(self, dist: str) -> LikelihoodFit:
         return self._fit if dist == self.dist else self._evidence.converged(dist)
@@ -215,38 +252,46 @@ class MLEResult(Result):
         return FittedRows.of(self._fit_of(dist := self._law(purpose)), data, outcome), dist
 
     def _require_plain(self, purpose: str) -> None:
-        if not self._fit.model.plain:
+        if not self._sample.model.plain:
             raise OptionError(f"{purpose} is defined for a linear regression on one exogenous regressor with limits.")
 
-    def _contrast(self) -> Contrast:
+    def _rivals(self) -> tuple[str, str]:
+        """A law, and the fit without one against which it is tested."""
+        if self.dist in LAWLESS:
+            return "normal", self.dist
+        law = self.dist if self.dist in LAWS else "normal"
+        if self._sample.moments.kinds[-1, 1:].any() and not self._evidence.no_quantile:
+            return law, "quantile"
         if not self.regressors:
-            raise OptionError("A Hausman test compares with the rows that show every regressor, and here all rows do.")
-        return self._evidence.contrast("normal" if self.dist == "free" else self.dist)
+            raise OptionError("A Hausman test needs complete cases or a quantile regression, and this model has none.")
+        return law, "free"
+
+    def _method(self) -> str:
+        if self._sample.specification.options.as_recorded:
+            return "naive"
+        name = _METHODS.get(self.dist, f"{self.dist} law")
+        if isinstance(self._fit, QuantileFit):
+            name = self._fit.name + ", complete cases" * (not self._all_seen)
+        return name + ", given the limits" * bool(self._sample.held)
 
     def _facts(self) -> Mapping[str, str]:
-        laws = {"free": "free (complete cases)", "mixture": f"mixture of normals ({self.components})"}
-        how = "; only the rows that show every regressor inform the estimates" if self.dist == "free" else ""
-        facts = {
-            "Censored": ", ".join(self._censoring.index) + (how or ", at the limits and independently" * self.mixed)
-        }
-        facts = facts if len(self._censoring) else {}
-        if self.dist != "none":
-            facts["Law"] = laws.get(self.dist, self.dist) + f", because {self.reason}" * self.automatic
+        censored = ", ".join(self._censoring.index) + ", at the limits and independently" * self.mixed
+        facts = {"Censored": censored} if len(self._censoring) else {}
+        method = self._method() + f" of {self.components} normals" * (self.dist == "mixture")
+        facts["Method"] = method + f", because {self.reason}" * self.automatic
         if self.integration != "exact" and self.converged:
             worst = np.max(self._integration_error / self._coefficients.errors)
             facts["Integration"] = f"{self.integration}; its error is at most {worst:.1g} standard errors"
-        return facts | {"Log-likelihood": f"{self.llf:,.3f}"}
+        return facts if np.isnan(self.llf) else facts | {"Log-likelihood": f"{self.llf:,.3f}"}
 
     def _sections(self, alpha: float) -> list[str]:
-        tests, fit, hides = {}, self._fit, self._censoring.iloc[:, 1:].any(axis=None)
+        tests, sample = {}, self._sample
         if "endogeneity" in self._equations:
             tests["No test of exogeneity"] = lambda: text.describe([self.exogeneity_test()])
-        if not self._all_seen and (self.automatic or self.dist != "free") and not self._evidence.unanchored:
-            tests["No comparison with complete cases"] = self._both_estimates
-        if hides and self.automatic:
-            tests["No score tests"] = lambda: text.describe(self.normality_tests())
-        if self.mixed:
-            mixed = [j for j in fit.model.mixed if j in fit.model.variables and j not in fit.at_boundary]
+        if sample.moments.kinds[:, 1:].any():
+            tests["No estimate under the normal law"] = self._beside_the_normal_law
+        if self.mixed and self._has_likelihood:
+            mixed = [j for j in sample.model.mixed if j not in self._fit.at_boundary]
             tests["No boundary test"] = lambda: text.describe(
                 self._evidence.independent_censoring(self.dist, j) for j in mixed
             )
@@ -254,12 +299,18 @@ class MLEResult(Result):
         sections += [self._table(part.coefficients, alpha, part.title) for part in self._equations.values()]
         return sections + [text.table(self._censoring, "Rows by what they show")] * (len(self._censoring) > 1)
 
-    def _both_estimates(self) -> str:
-        contrast, columns = self._contrast(), dict[tuple[str, str], np.ndarray]()
-        for name, side in {contrast.name: contrast.estimate, "complete cases": contrast.complete}.items():
-            columns |= {(name, "estimate"): side.estimates, (name, "std. err."): side.errors}
-        table = pd.DataFrame(columns, index=list(contrast.complete.names)).loc[self._fit.sample.interest]
-        return f"{text.table(table, 'Under each assumption')}\n{text.describe([self.hausman_test()])}"
+    def _beside_the_normal_law(self) -> str:
+        normal, tests = self._evidence.converged("normal").coefficients, list(self.normality_tests())
+        fits = {self._method().partition(",")[0]: self._coefficients, "normal law": normal}
+        # Not every model has a fit without a law, and a few clusters cannot support a joint test.
+        with suppress(CensjaxError):
+            if self.dist in LAWLESS or not self._evidence.unanchored:
+                contrast = self._evidence.contrast("normal", self._rivals()[1])
+                fits |= {} if self.dist in LAWLESS else {contrast.anchor: contrast.complete}
+                tests.insert(0, contrast.test(self._terms))
+        lines = [assumptions.side_by_side(fits, self._terms)] * (len(fits) > 1) + [text.describe(tests)]
+        lines += [assumptions.gain(self._coefficients, normal, self._terms, tests)] * (self.dist != "normal")
+        return "\n".join(lines)
 
 
 JointResult = MLEResult

@@ -142,6 +142,11 @@ class SELResult(Result):
             return super()._judge(ratio, slopes, calibrate)
         return fit.ratios.judged(ratio, len(slopes))
 
+    def _method(self) -> str:
+        name = "SEL" if self.moments == "conditional" else "method of moments"
+        treatment = self.missing_data or "complete cases" * bool(self.rows.missing_share)
+        return f"{name}, {treatment.partition(';')[0]}" if treatment else name
+
     def _facts(self) -> Mapping[str, str]:
         facts = {"Moments": f"{self.moments}, {self.moments_reason}"}
         if self.moments == "conditional":
