@@ -91,7 +91,7 @@ class CellReader:
             return pd.Series(numbers.to_numpy()[rows.to_numpy()])
         if not pc.all(pc.string_is_ascii(text)).as_py():
             text = pa.array(text.to_pandas().str.normalize("NFC"), pa.string(), from_pandas=True)
-        return text.take(rows).to_pandas()
+        return (cells if text.equals(encoded.dictionary) else text.take(rows)).to_pandas()
 
     def _plain(self, cells: pa.ChunkedArray, blanks: pa.Array) -> pd.Series | None:
         """The column, if its first cells show what it is and the rest agree."""
@@ -106,6 +106,8 @@ class CellReader:
         return as_numbers(cells, blanks) if usual or not pc.any(pc.match_substring(cells, ".")).as_py() else None
 
     def _plain_numbers(self, name: str, text: pa.Array, rows: pa.Array) -> pa.Array:
+        if not matches(text, "[0-9]").any():
+            return text
         counts = np.bincount(rows.to_numpy(), minlength=len(text))
         fits = {decimal: matches(text, pattern) for decimal, pattern in _NUMBER.items()}
         numbers, present = fits["."] | fits[","], counts[text.is_valid().to_numpy(zero_copy_only=False)].sum()
