@@ -16,14 +16,16 @@ def as_numbers(cells: pa.ChunkedArray, blanks: pa.Array, decimal: str = ".") -> 
     # Arrow is slow to fail, so a few cells go first. They are copied, as pyarrow 17's if_else damages a slice.
     if len(cells) > 50 and as_numbers(pa.chunked_array([cells[:50].to_pylist()]), blanks, decimal) is None:
         return None
-    values, done, padded, longest = np.empty(len(cells)), 0, False, 0
+    # Arrow's pool reuses memory, which is quicker than asking the system for it.
+    values, done, padded, longest = np.frombuffer(pa.allocate_buffer(8 * len(cells))), 0, False, 0
     numeric_blanks = matches(blanks, "^[-0-9]").any()
     for chunk in filter(len, cells.chunks):
         letters, starts = _bytes(chunk)
         first, lengths = letters.take(starts[:-1], mode="clip"), np.diff(starts)
         part, done, longest = values[done : done + len(chunk)], done + len(chunk), max(longest, int(lengths.max()))
-        whole = longest <= 15 and not (letters - ord("0") > 9).any()
-        if numeric_blanks or not lengths.all() or ((first - ord("0") > 9) & (first != ord("-"))).any():
+        whole = longest <= 15 and letters.min() >= ord("0") and letters.max() <= ord("9")
+        worded = not whole and ((first - ord("0") > 9) & (first != ord("-"))).any()
+        if numeric_blanks or worded or not lengths.all():
             chunk = pc.if_else(pc.is_in(chunk, blanks), None, chunk)
         if decimal == "," and not whole:
             # With the two marks swapped, a point between thousands fails the cast.
