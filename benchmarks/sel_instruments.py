@@ -107,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reps", type=int, default=1000)
     parser.add_argument("--parts", nargs="+", default=["placebos", "curves", "precision"])
+    parser.add_argument("--only", default="", help="a word that a design's name must hold")
     options = parser.parse_args()
     print(f"n = {ROWS:,}, {options.reps:,} replications. {machine()}")
     if "placebos" in options.parts:
@@ -127,7 +128,8 @@ def main() -> None:
         designs |= {f"{error} errors, sd constant": partial(sample, error=error) for error in list(ERRORS)[1:]}
     print("| Design | Coverage | sd / 2SLS's | Efficient | The same three with a third missing |")
     for name, draw in designs.items():
-        print(f"| {name} | {study(draw, options.reps, sum(name.encode()))} |", flush=True)
+        if options.only in name:
+            print(f"| {name} | {study(draw, options.reps, sum(name.encode()))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ _POWER = 2 / 3
 _LEAST_VARIANCE = 0.54
 # Weights that would leave as little as this all but ignore some rows, whose effect no test can then see. They fade out.
 _IGNORING = (0.1, 0.25)
+# They fade in between these first-stage Fs, below which a few of 2SLS's errors are an ordinary difference in effects.
+_DISCERNING = (90.0, 200.0)
 # No squared residual counts as more than this many variances, and no fitted log variance lies further from the mean.
 _LARGEST_SQUARE = 12.0
 _LARGEST_INDEX = 3.5
@@ -42,7 +44,7 @@ class Weighting(NamedTuple):
     precision: np.ndarray | None
 
 
-def efficient_weighting(system: System, curves: Curves, among: Collection[str]) -> Weighting | None:
+def efficient_weighting(system: System, curves: Curves, among: Collection[str], strength: float) -> Weighting | None:
     """None if there is neither a curve nor a variance to gain from. `among` names the controls' variables."""
     linear, some, count = system.two_stage, curves.rows, len(system.weights)
     base, weights, mass = system.controls[:, some], system.weights[some], system.survey.weights[some]
@@ -66,7 +68,7 @@ def efficient_weighting(system: System, curves: Curves, among: Collection[str]) 
     by_controls = indices[0] + sum(indices[len(groups) :])
     by_instruments = sum(indices[1 : len(groups)], np.zeros(count))
     whole = by_controls + by_instruments
-    power = _softened_power(whole[some], first[:, some], weights)
+    power = _softened_power(whole[some], first[:, some], weights, strength)
     if not power and not omitted:
         return None
     factors = _precision(by_controls, power)
@@ -77,7 +79,7 @@ def efficient_weighting(system: System, curves: Curves, among: Collection[str]) 
     # A curve that the instrument shares with the outcome would bias it, so those of either are partialled out.
     terms = curves.select(base, first[:, some], weights * factors[some], among, omitted)
     return Weighting(
-        curves.beside(system.controls, terms), factors, first, _precision(whole, _POWER) if varies else None
+        curves.beside(system.controls, terms), factors, first, _precision(whole, _POWER) if varies and power else None
     )
 
 
@@ -85,7 +87,7 @@ def _is_binary(column: np.ndarray) -> bool:
     return bool(((column == column.min()) | (column == column.max())).all())
 
 
-def _softened_power(log_variance: np.ndarray, instruments: np.ndarray, weights: np.ndarray) -> float:
+def _softened_power(log_variance: np.ndarray, instruments: np.ndarray, weights: np.ndarray, strength: float) -> float:
     """The largest power whose weights leave enough of 2SLS's variance, by the fitted variances."""
     noise = weights**2 * _precision(log_variance, -1.0)
 
@@ -95,7 +97,10 @@ def _softened_power(log_variance: np.ndarray, instruments: np.ndarray, weights: 
         return float((shaped**2 @ noise).sum() / (shaped * instruments @ weights).sum() ** 2)
 
     plain, least = variance(0.0), variance(_POWER)
-    wanted = plain * np.interp(least / plain, _IGNORING, (1.0, _LEAST_VARIANCE))
+    trust = np.interp(least / plain, _IGNORING, (0, 1)) * np.interp(strength, _DISCERNING, (0, 1))
+    if not trust:
+        return 0.0
+    wanted = plain * (1 - trust * (1 - _LEAST_VARIANCE))
     return _POWER if least >= wanted else optimize.brentq(lambda power: variance(power) - wanted, 0.0, _POWER)
 
 

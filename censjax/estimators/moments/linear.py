@@ -147,7 +147,7 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
         return linear("the clusters are few")
     if not model.has_constant:
         return linear("the model has no constant")
-    weighting = efficient_weighting(system, curves or systems.curves(), model.control_variables)
+    weighting = efficient_weighting(system, curves or systems.curves(), model.control_variables, strength.least)
     if weighting is None:
         return linear("the residuals show nothing that could safely be gained from")
 
