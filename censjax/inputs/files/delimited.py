@@ -160,10 +160,12 @@ class _File:
         if (opening == ord("#")).any() or any(f'{self.separator} "' in line for line in self._head):
             return None
         # Only these lines can be blank, and few are, so each is looked at.
-        doubtful = numbers[np.isin(opening, list(blank.replace('"', "").encode()))]
+        doubtful = numbers[(opening <= ord(" ")) | (opening == ord(self.separator))]
         left_out = {n for n in doubtful.tolist() if not line(n).strip(blank)}.union(self.layout.skip_lines or ())
-        numbers = np.delete(numbers, [n - first_line for n in left_out if first_line <= n < len(starts)])
-        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+        runs = [numbers]
+        if places_left_out := [n - first_line for n in left_out if first_line <= n < len(starts)]:
+            numbers = np.delete(numbers, places_left_out)
+            runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
         pieces = [data[starts[run[0] - 1] : starts[run[-1]]] for run in runs]
         names = list(map(str, range(width)))
         with suppress(pa.ArrowInvalid):
