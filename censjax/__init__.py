@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from censjax.report import plot
     from censjax.report.adapters import for_maketables, for_summary_col
     from censjax.report.tables import table
+    from censjax.results.censored.flexible import FlexibleResult
     from censjax.results.censored.ols import OLSResult
     from censjax.results.censored.result import JointResult, MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
@@ -46,6 +47,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "Design",
+    "FlexibleResult",
     "FormulaError",
     "IdentificationError",
     "JointResult",
@@ -93,6 +95,7 @@ _HOMES = {
     "CensoredComparison": "results.comparison",
     "Comparison": "results.comparison",
     "JointResult": "results.censored.result",
+    "FlexibleResult": "results.censored.flexible",
     "MLEResult": "results.censored.result",
     "OLSResult": "results.censored.ols",
     "Result": "results.result",

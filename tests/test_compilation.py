@@ -46,6 +46,7 @@ KINDS = {
     "normal": (cj.mle, "y ~ cens(x, lower=-0.5)", {"dist": "normal"}),
     "tobit": (cj.mle, "cens(top, upper=1.5) ~ full", {"dist": "normal"}),
     "censored outcome": (cj.mle, "cens(top, upper=1.5) ~ full", {}),
+    "flexible": (cj.mle, "y ~ [cens(x, lower=-0.5) ~ z]", {}),
     "proxy": (cj.ols, "y ~ cens(x, lower=-0.5)", {"method": "proxy"}),
     "compare": (cj.compare, "y ~ cens(x, lower=-0.5)", {}),
     "sel": (cj.sel, "gappy ~ [full ~ z]", {}),

@@ -114,7 +114,7 @@ def test_an_endogenous_regressor_is_corrected_and_tested():
     result = pickle.loads(pickle.dumps(fit("endogenous", dist="auto")))
     assert_recovers(result, CASES["endogenous"].truth)
     assert result.exogeneity_test().pvalue < 1e-10
-    assert result.dist == "normal" and "rest on the normal law" in " ".join(result.summary().split())
+    assert result.dist == "flexible" and "normal law" in result.summary() and not result.notes
     assert (
         fit("endogenous", FRAME.assign(y_endogenous=FRAME["y"] - FRAME["a"] + FRAME["d"])).exogeneity_test().pvalue
         > 0.05
@@ -141,9 +141,11 @@ def test_the_default_drops_the_normal_law_for_a_skewed_regressor(monkeypatch):
     monkeypatch.setattr("censjax.core.likelihood.laws.mixture.MAX_COMPONENTS", 2)
     skewed = population(4000, skewed=True)
     assert "in brackets" in fit("brackets and values", skewed, dist="auto").reason
-    result = fit("brackets", skewed, dist="auto")
-    assert result.llf > fit("brackets", skewed).llf + 15 and "rest on the mixture" in result.notes[-1]
+    result, mixture = (fit("brackets", skewed, dist=dist) for dist in ("auto", "mixture"))
+    assert result.dist == "flexible" and not result.notes and result.impute(1).attrs["law"] == "mixture"
+    assert mixture.llf > fit("brackets", skewed).llf + 15 and "rest on the mixture" in mixture.notes[-1]
     assert_recovers(result, CASES["brackets"].truth)
+    assert_recovers(mixture, CASES["brackets"].truth)
 
 
 def test_missingness_that_follows_the_outcome_is_no_ground_for_complete_cases():

@@ -84,7 +84,7 @@ _EQUATIONS = {
     "censoring": Option("TERMS", "the right side of the mixed model's censoring equation (default: the same)"),
 }
 _LAW = {
-    "dist": Option("LAW", "the law of the hidden values: auto (default), normal, mixture or free"),
+    "dist": Option("LAW", "the law of the hidden values: auto (default), normal, mixture, flexible or free"),
     "quantile": Option("Q", "the outcome's quantile (default for a censored one: 0.5, if enough rows allow)", float),
     "components": Option("N", "the size of the mixture (default: chosen by the BIC)", int),
     "seed": Option("N", "the seed of the simulation for three or more hidden values (default: 0)", int),

@@ -25,14 +25,14 @@ def block_slopes(
     """
 
     def total(params: Array) -> tuple[Array, Array]:
-        slopes = over_rows(partial(_slopes, model, over_law), layout, params, block)
+        slopes = over_rows(partial(mean_slopes, model, over_law), layout, params, block)
         return block.weights @ slopes, slopes
 
     jacobian, slopes = jax.jacrev(total, has_aux=True)(params)
     return slopes, jacobian
 
 
-def _slopes(model: Model, over_law: bool, at: Scalars, row: Scalars) -> Array:
+def mean_slopes(model: Model, over_law: bool, at: Scalars, row: Scalars) -> Array:
     log_weights, piece = by_component(model, at, row)
 
     def at_point(x: Array) -> Array:

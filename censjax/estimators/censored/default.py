@@ -39,5 +39,7 @@ def default_evidence(plain: Evidence, selection: Selection) -> Evidence:
 
 def _with_a_law(evidence: Evidence, reason: str) -> tuple[str, str]:
     """Some law is needed, for this reason."""
+    if not evidence.no_flexible:
+        return "flexible", reason
     dist, why = evidence.best_law
-    return dist, f"{reason}, and {why}"
+    return dist, "; ".join(dict.fromkeys([reason, evidence.no_flexible, why]))

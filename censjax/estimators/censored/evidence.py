@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from censjax.core.likelihood.laws import LAWS
+from censjax.core.solve.newton import Solution
 from censjax.core.solve.solvers import Solver
-from censjax.errors import ConvergenceError, IdentificationError
+from censjax.errors import ConvergenceError, IdentificationError, OptionError
 from censjax.estimators.censored import checks
 from censjax.estimators.censored.fitting import fit_law, fit_model
+from censjax.estimators.censored.flexible import fit_flexible, why_not_flexible
 from censjax.estimators.censored.quantile import fit_quantile, why_no_quantile
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.flexible_fit import FlexibleFit
 from censjax.results.contrast import Contrast
 from censjax.results.result import Test
 
@@ -77,6 +80,17 @@ class Evidence:
             return found
         self._found["fit", "quantile"] = found
         return None
+
+    @cached_property
+    def flexible(self) -> tuple[FlexibleFit, Solution]:
+        if reason := why_not_flexible(self.sample):
+            raise OptionError(f'dist="flexible" does not suit this model, because {reason}.')
+        return fit_flexible(self.sample)
+
+    @property
+    def no_flexible(self) -> str | None:
+        """Why the default cannot use the flexible laws, or None."""
+        return why_not_flexible(self.sample) or (None if self.flexible[1].converged else "no flexible law converges")
 
     @cached_property
     def best_law(self) -> tuple[str, str]:

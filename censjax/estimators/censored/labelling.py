@@ -1,16 +1,20 @@
 """Fits the law that `dist` names or chooses, and labels the result."""
 
+import numpy as np
 import pandas as pd
 
 from censjax.core.solve.newton import Status
 from censjax.errors import ConvergenceError
 from censjax.estimators.censored.default import default_law
 from censjax.estimators.censored.evidence import Evidence
+from censjax.estimators.censored.flexible import flexible_surface
 from censjax.estimators.convergence import require_convergence
 from censjax.inputs.censored.observations import KINDS
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.equations import side_equations, undetermined
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.flexible import FlexibleResult
+from censjax.results.censored.flexible_tables import tables
 from censjax.results.censored.quantile import QuantileFit
 from censjax.results.censored.result import LAWLESS, MLEResult
 from censjax.results.surface import Surface
@@ -24,6 +28,8 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
     sample, data, automatic = evidence.sample, evidence.sample.data, dist == "auto"
     with fitting():
         dist, reason = default_law(evidence) if automatic else (dist, "it was asked for")
+        if dist == "flexible":
+            return _flexible_result(evidence, reason, automatic, allow_unconverged)
         fit = evidence.fit(dist)
         notes, equations, model = _convergence(fit, allow_unconverged), side_equations(fit), fit.model
         quantile = fit if isinstance(fit, QuantileFit) else None
@@ -65,6 +71,37 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
         )
 
 
+def _flexible_result(evidence: Evidence, reason: str, automatic: bool, allow_unconverged: bool) -> FlexibleResult:
+    (fit, solution), sample, data = evidence.flexible, evidence.sample, evidence.sample.data
+    notes = (*data.notes, *require_convergence(solution, allow_unconverged), *_held_notes(sample))
+    coefficients, equations = tables(fit)
+    return FlexibleResult(
+        title=f"{fit.model.family.title} with censored data, on the means of the hidden values",
+        outcome=data.names[-1],
+        llf=np.nan,
+        converged=bool(solution.converged),
+        rows=data.rows,
+        notes=notes + tuple(note for part in equations.values() for note in part.notes),
+        family=sample.specification.options.family,
+        regressors=data.names[:-1],
+        dist="flexible",
+        reason=reason,
+        automatic=automatic,
+        components=0,
+        mixed=bool(sample.model.mixed),
+        boundary=False,
+        integration="exact",
+        _coefficients=coefficients,
+        _survey=data.survey,
+        _surface=flexible_surface(fit),
+        _equations=equations,
+        _integration_error=np.zeros(len(sample.order)),
+        _censoring=censoring_counts(sample),
+        _fit=fit,
+        _evidence=evidence,
+    )
+
+
 def censoring_counts(sample: Sample) -> pd.DataFrame:
     """Each marked variable's rows by what is known of it, on the formula's scale."""
     marked = list(sample.specification.marked)
@@ -92,10 +129,7 @@ def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
         "bound-only fit."
         for j in fit.at_boundary
     ]
-    if held := dict.fromkeys(evidence.sample.data.held[name] for name in evidence.sample.held):
-        notes.append(
-            f"The limits of {', '.join(held)} differ by row and may predict the outcome, so the fit controls for them."
-        )
+    notes += _held_notes(evidence.sample)
     if isinstance(fit, QuantileFit):
         return notes + [_TIES_NOTE] * fit.on_a_heap
     if kinds[-1, 1:].any():
@@ -113,6 +147,13 @@ def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
     if law and kinds[:, -1].any():
         notes.append("Missing regressors are kept, as missing at random given the rest of the row.")
     return notes
+
+
+def _held_notes(sample: Sample) -> list[str]:
+    held = ", ".join(dict.fromkeys(sample.data.held[name] for name in sample.held))
+    return [f"The limits of {held} differ by row and may predict the outcome, so the fit controls for them."] * bool(
+        held
+    )
 
 
 def _integration(fit: LikelihoodFit) -> str:

@@ -50,9 +50,10 @@ def mle(
         formula: such as "y ~ log(cens(x, lower=1, upper=100)) + w". It may hold several `cens` and
             `interval` markers, on either side, in products, polynomials and splines, and in [x ~ z].
         data: a pandas, polars or Arrow frame, a dict of columns, or a `stream` of Parquet files.
-        dist: the law of the hidden values given the other regressors: "normal", "mixture" (of normals) or "free"
-            (complete cases). "auto" assumes the least: complete cases for exogenous censored regressors, a quantile
-            regression for an outcome whose limits are known on every row, and a fitted law elsewhere.
+        dist: the law of the hidden values given the other regressors: "normal", "mixture" (of normals), "flexible"
+            (in mean, scale and shape) or "free" (complete cases). "auto" assumes the least: complete cases for
+            exogenous censored regressors, a quantile regression for an outcome whose limits are known on every row,
+            and "flexible" elsewhere.
         quantile: the outcome's quantile to fit. By default a censored outcome gets the median or, if too few rows
             have theirs inside the limits, a quantile further from them.
         family: the outcome's law: "gaussian", "logit", "probit" or "poisson".
@@ -74,7 +75,7 @@ def mle(
         missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
         allow_unconverged: return a fit that did not converge, instead of raising.
     """
-    check_choice("dist", dist, ("auto", *LAWS, "free"))
+    check_choice("dist", dist, ("auto", *LAWS, "free", "flexible"))
     check_choice("components", components, (None, *range(1, MAX_COMPONENTS + 1)))
     if components is not None and dist != "mixture":
         raise OptionError('components= needs dist="mixture".')

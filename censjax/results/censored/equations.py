@@ -14,6 +14,8 @@ from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.quantile import QuantileFit
 from censjax.results.result import Coefficients
 
+ENDOGENEITY = "Slope of the outcome's error on the regressor's"
+
 _WEAK_F = 10
 _RELATIVE = ", in units of the standard deviation"
 _STEP = 1e-30
@@ -38,7 +40,7 @@ def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
 
     for j in range(model.modelled):
         theta = linear("theta", f"theta_{j}")
-        weak = _weak_instruments(variables[j], theta, sample.data.instruments) if j in model.endogenous else ()
+        weak = weak_instruments(variables[j], theta, sample.data.instruments) if j in model.endogenous else ()
         found[f"regressor{suffixes[j]}"] = Equation(f"Equation for {variables[j]}", theta, weak)
     for j in (j for j in model.mixed if j in model.variables and j not in fit.at_boundary):
         name = "censoring" + f"[{variables[j]}]" * (len(sample.specification.marked) > 1)
@@ -58,7 +60,7 @@ def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
             table = fit.labelled(sample.names[equation][kept], whole[0][kept], whole[1][kept])
             found[name] = Equation(f"Log standard deviation of {whose}", table)
     titles = {
-        "endogeneity": "Slope of the outcome's error on the regressor's",
+        "endogeneity": ENDOGENEITY,
         "scale": "Standard deviations" + " and correlations" * (model.modelled > 1),
         "components": "Mixture components" + _RELATIVE * bool(model.design("log_sigma_v")),
     }
@@ -130,15 +132,15 @@ def _by_delta_method(fit: LikelihoodFit, tables: Callable) -> dict[str, tuple[tu
     return found
 
 
-def _weak_instruments(regressor: str, theta: Coefficients, instruments: tuple[str, ...]) -> tuple[str, ...]:
+def weak_instruments(regressor: str, theta: Coefficients, instruments: tuple[str, ...]) -> tuple[str, ...]:
     places = [place for place, name in enumerate(theta.names) if name in instruments]
     t, errors = theta.estimates[places] / theta.errors[places], theta.errors[places]
     correlations = theta.covariance[np.ix_(places, places)] / np.outer(errors, errors)
     if not np.isfinite(correlations).all() or (strength := t @ np.linalg.lstsq(correlations, t)[0] / len(t)) >= _WEAK_F:
         return ()
     return (
-        f"The instruments for {regressor} are weak (F = {strength:.1f}). The estimate then leans on "
-        'the shape of the law, and Wald intervals mislead: prefer conf_int(method="lr").',
+        f"The instruments for {regressor} are weak (F = {strength:.1f}). "
+        'Wald intervals then mislead: prefer conf_int(method="lr").',
     )
 
 

@@ -12,12 +12,14 @@ from scipy import optimize, special
 from censjax.core.likelihood import hidden_values
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.integrals import PICKS, integration_rule
+from censjax.core.likelihood.model import Model
 from censjax.core.likelihood.pieces import numbered
 from censjax.core.likelihood.recorded import FAR
 from censjax.core.likelihood.rows import Row
 from censjax.errors import DataError, OptionError
 from censjax.inputs.censored.gathering import SortedRows
 from censjax.inputs.censored.observations import Observations
+from censjax.inputs.censored.sample import Sample
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
 from censjax.results.censored.fit import LikelihoodFit
@@ -40,16 +42,7 @@ class FittedRows:
     @classmethod
     def of(cls, fit: LikelihoodFit, frame: Any = None, outcome: bool = True) -> "FittedRows":
         """The rows of `frame`, which need an `outcome` only if that is true, or else the fitted rows."""
-        sample, specification = fit.sample, fit.sample.specification
-        if frame is None:
-            if sample.reduction.source is not None:
-                raise OptionError(
-                    "The fitted rows were streamed or spread over hosts. Pass the rows that you want as data."
-                )
-            return cls(fit, sample.data, sample.reduction)
-        table = Table(frame, specification.options.missing_codes, new=True)
-        data = specification.encode(specification.select(table, SurveyOptions(), fitting=False, outcome=outcome))
-        return cls(fit, data, Reduction(sample.pack(SortedRows(specification, data, sample.model))))
+        return cls(fit, *rows_of(fit.sample, frame, outcome))
 
     def evaluate(
         self,
@@ -78,16 +71,13 @@ class FittedRows:
 
     def predict(self) -> pd.Series:
         fit, scaling, model = self.fit, self.fit.sample.scaling, self.fit.model
-        if model.law and model.family.exponential_mean and model.basis and not self.data.complete.all():
-            raise OptionError(
-                "An exponential mean that is curved in a hidden regressor may have no average. Pass rows that show "
-                "every regressor."
-            )
+        if model.law:
+            require_an_average(model, self.data)
         params = fit.layout.join(fit.parts | {"gamma": fit.parts["gamma"] + scaling.y_fit})
         means = self.evaluate(
             lambda row: hidden_values.OutcomeMean(row) if model.law or not row.hidden else None, params
         )
-        return self._labelled(scaling.y_scale * means.reshape(-1, 1), [fit.sample.data.names[-1]]).iloc[:, 0]
+        return labelled(self.data, scaling.y_scale * means.reshape(-1, 1), [fit.sample.data.names[-1]]).iloc[:, 0]
 
     def regressor_moments(self, given_outcome: bool) -> tuple[np.ndarray, np.ndarray]:
         """The means and variances (n, K) of the regressors."""
@@ -101,7 +91,7 @@ class FittedRows:
         return self._restored(first, range(count)), np.nan_to_num(scaling.x_spread**2 * (second - first**2))
 
     def expected_regressor(self, given_outcome: bool) -> pd.Series | pd.DataFrame:
-        frame = self._labelled(self.regressor_moments(given_outcome)[0], list(self.data.names[:-1]))
+        frame = labelled(self.data, self.regressor_moments(given_outcome)[0], list(self.data.names[:-1]))
         return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
 
     def censoring_functions(self, j: int) -> pd.DataFrame:
@@ -114,7 +104,7 @@ class FittedRows:
             lambda row: function, None, lambda _, rows: {name: end[rows] for name, end in ends.items()}
         )
         found[:, 3:5] = centre + spread * found[:, 3:5]
-        return self._labelled(found, ["P", "R", "p", "g0", "g1", "Psi"])
+        return labelled(self.data, found, ["P", "R", "p", "g0", "g1", "Psi"])
 
     def impute(self, count: int, seed: int) -> pd.DataFrame:
         for name, value, least in (("count", count, 1), ("seed", seed, 0)):
@@ -141,7 +131,7 @@ class FittedRows:
             copies.append(self._restored(self.evaluate(draw, params, uniforms), marked))
         names = [fit.sample.data.names[j] for j in marked]
         labels = pd.MultiIndex.from_product([range(1, count + 1), names], names=["imputation", "variable"])
-        return self._labelled(np.hstack(copies), labels if len(names) > 1 else labels.droplevel(1))
+        return labelled(self.data, np.hstack(copies), labels if len(names) > 1 else labels.droplevel(1))
 
     def _restored(self, values: np.ndarray, chosen: Sequence[int]) -> np.ndarray:
         """Some variables in the data's units: from `values` (n, ...) where they are hidden, and else as they are."""
@@ -153,11 +143,33 @@ class FittedRows:
                 column[rows] = centre[j] + spread[j] * values[rows, j]
         return np.transpose(columns)
 
-    def _labelled(self, values: np.ndarray, columns: Any) -> pd.DataFrame:
-        survey = self.data.survey
-        whole = np.full((len(survey.kept), values.shape[1]), np.nan)
-        whole[survey.kept] = values
-        return pd.DataFrame(whole, index=survey.labels, columns=columns)
+
+def rows_of(sample: Sample, frame: Any, outcome: bool) -> tuple[Observations, Reduction]:
+    specification = sample.specification
+    if frame is None:
+        if sample.reduction.source is not None:
+            raise OptionError(
+                "The fitted rows were streamed or spread over hosts. Pass the rows that you want as data."
+            )
+        return sample.data, sample.reduction
+    table = Table(frame, specification.options.missing_codes, new=True)
+    data = specification.encode(specification.select(table, SurveyOptions(), fitting=False, outcome=outcome))
+    return (data, Reduction(sample.pack(SortedRows(specification, data, sample.model))))
+
+
+def require_an_average(model: Model, data: Observations) -> None:
+    if model.family.exponential_mean and model.basis and not data.complete.all():
+        raise OptionError(
+            "An exponential mean that is curved in a hidden regressor may have no average. Pass rows that show "
+            "every regressor."
+        )
+
+
+def labelled(data: Observations, values: np.ndarray, columns: Any) -> pd.DataFrame:
+    survey = data.survey
+    whole = np.full((len(survey.kept), values.shape[1]), np.nan)
+    whole[survey.kept] = values
+    return pd.DataFrame(whole, index=survey.labels, columns=columns)
 
 
 def with_outcome_of(free: LikelihoodFit, law: LikelihoodFit) -> LikelihoodFit:

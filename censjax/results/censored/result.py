@@ -69,8 +69,8 @@ class MLEResult(Result):
 
     Attributes:
         regressors: the censored or endogenous regressors, on the scale on which their law is modelled.
-        dist: the law of the hidden values: "normal", "mixture", "free" for complete cases, "quantile" for a quantile
-            regression, or "none" if the formula has no marker.
+        dist: the law of the hidden values: "normal", "mixture", "flexible", "free" for complete cases, "quantile" for a
+            quantile regression, or "none" if the formula has no marker.
         quantile: the outcome's quantile that was fitted, or None.
         reason: why that law was used.
         automatic: whether the law was the default's choice.
@@ -111,7 +111,7 @@ class MLEResult(Result):
         """
         dist = self._law("equations") if self.quantile and self.automatic else self.dist
         parts = self._equations if dist == self.dist else side_equations(self._fit_of(dist))
-        return {name: _named(part.coefficients.tidy(0.05, self.df_inference), dist) for name, part in parts.items()}
+        return {name: named(part.coefficients.tidy(0.05, self.df_inference), dist) for name, part in parts.items()}
 
     @property
     def integration_error(self) -> pd.Series:
@@ -151,7 +151,7 @@ class MLEResult(Result):
         lawless = self.dist in LAWLESS and not self._all_seen
         over = over or ("seen" if lawless else "all")
         dist = self._law('over="all"') if lawless and over == "all" else self.dist
-        return _named(marginal_effects(self._fit_of(dist), over).tidy(alpha, self.df_inference).assign(over=over), dist)
+        return named(marginal_effects(self._fit_of(dist), over).tidy(alpha, self.df_inference).assign(over=over), dist)
 
     def predict(self, data: Any = None) -> pd.Series:
         """The mean of the uncensored outcome, given the regressors as they are recorded.
@@ -161,9 +161,9 @@ class MLEResult(Result):
         """
         rows = FittedRows.of(self._fit, data, outcome=False)
         if self.dist not in LAWLESS or not self.automatic or (rows.data.complete.all() and not self.quantile):
-            return _named(rows.predict(), self.dist)
+            return named(rows.predict(), self.dist)
         fit = with_outcome_of(self._fit, self._fit_of(dist := self._law("predict")))
-        return _named(FittedRows(fit, rows.data, rows.reduction).predict(), dist)
+        return named(FittedRows(fit, rows.data, rows.reduction).predict(), dist)
 
     def censoring_functions(self, data: Any = None, variable: str | None = None) -> pd.DataFrame:
         """The paper's functions (37) to (44) of the uncensored regressors, for the censored one or for `variable`.
@@ -172,12 +172,12 @@ class MLEResult(Result):
         (`p`), the means of x when it is seen (`g0`) and hidden (`g1`), and the share `Psi` = (p - R) / p.
         """
         rows, dist = self._under_law("censoring_functions", data, outcome=False)
-        return _named(rows.censoring_functions(self._sample.specification.limited(variable, outcome=False)), dist)
+        return named(rows.censoring_functions(self._sample.specification.limited(variable, outcome=False)), dist)
 
     def expected_regressor(self, data: Any = None, given_outcome: bool = True) -> pd.Series | pd.DataFrame:
         """x where it is seen, and its mean given the rest of the row where it is hidden. Several give a frame."""
         rows, dist = self._under_law("expected_regressor", data, given_outcome)
-        return _named(rows.expected_regressor(given_outcome), dist)
+        return named(rows.expected_regressor(given_outcome), dist)
 
     def impute(self, count: int = 20, seed: int = 0, data: Any = None) -> pd.DataFrame:
         """Completed copies of the marked variables, to be analysed with Rubin's rules. `copies[m]` is copy m.
@@ -187,13 +187,13 @@ class MLEResult(Result):
         if not self._sample.specification.marked:
             raise OptionError("The formula marks no variable, so there is no hidden value to impute.")
         dist = self.dist if self.dist == "free" and self._all_seen else self._law("impute")
-        return _named(FittedRows.of(self._fit_of(dist), data).impute(count, seed), dist)
+        return named(FittedRows.of(self._fit_of(dist), data).impute(count, seed), dist)
 
     def semiparametric_information(self, max_degree: int = 5) -> pd.DataFrame:
         """The information in the censored rows as g1 is freed (section 2.5), relative to that with g1 known."""
         self._require_plain("The information bound of section 2.5")
         rows, dist = self._under_law("semiparametric_information")
-        return _named(semiparametric_information(rows, max_degree), dist)
+        return named(semiparametric_information(rows, max_degree), dist)
 
     def plot_expansion_bias(self, **options: Any) -> "Axes":
         """The naive line against that of complete cases. The options are those of `censjax.plot.expansion_bias`."""
@@ -316,6 +316,6 @@ class MLEResult(Result):
 JointResult = MLEResult
 
 
-def _named(values: Labelled, dist: str) -> Labelled:
+def named(values: Labelled, dist: str) -> Labelled:
     values.attrs["law"] = dist
     return values

@@ -46,6 +46,10 @@ class Family(ABC):
     @abstractmethod
     def mean(self, index: Array, log_sd: Array) -> Array: ...
 
+    def variance(self, mean: Array) -> Array:
+        """That of y with this mean, up to a constant factor. It takes NumPy arrays too."""
+        return mean**0
+
     def log_between(self, low: Array, high: Array, index: Array, log_sd: Array) -> Array:
         """The log probability that y lies between two ends, inclusive."""
         raise NotImplementedError
@@ -74,6 +78,9 @@ class Binary(Family):
 
     def guess(self, y: Recorded, spread: Array) -> Array:
         return 2 * y.value - 1
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean) + 1e-12
 
     def pull(self, y: Recorded) -> Array:
         return 2 * (y.value > 0) - 1

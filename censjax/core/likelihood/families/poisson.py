@@ -40,6 +40,9 @@ class Poisson(Family):
     def mean(self, index: Array, log_sd: Array) -> Array:
         return _rate(index)
 
+    def variance(self, mean: Array) -> Array:
+        return mean + 1e-12
+
     def pull(self, y: Recorded) -> Array:
         return namespace(y).where((y.value == 0) & (y.side == 0), -1, y.side)
 

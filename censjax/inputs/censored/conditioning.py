@@ -1,0 +1,175 @@
+"""What each flexible law depends on: the uncensored columns, the other variables' records, and curves in them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from censjax.core.arrays import block_rows
+from censjax.core.flexible.series import Sizes, curves
+from censjax.core.likelihood.assembler import Block
+from censjax.core.likelihood.model import Pattern
+from censjax.core.likelihood.recorded import FAR, Recorded
+from censjax.inputs.censored.sample import Sample
+from censjax.inputs.formula.names import free_names
+from censjax.inputs.formula.syntax import expressions
+from censjax.runtime.reduction import Group, Reduction
+
+T = TypeVar("T")
+
+# A direction whose mean square is below this is rounding error among linear columns, and negligible among curves.
+_NO_VARIATION = 1e-10
+_NO_CURVE = 1e-5
+
+
+class Rows(NamedTuple):
+    """Part of a block, with its positions in the sample."""
+
+    pattern: Pattern
+    block: Block
+    positions: np.ndarray
+
+    def hides(self, j: int) -> bool:
+        return (*self.pattern.regressors, self.pattern.outcome)[j]
+
+    def recorded(self, j: int) -> Recorded:
+        """Variable j, in internal units."""
+        name, place = ("x", j) if j < len(self.pattern.regressors) else ("y", ...)
+        parts = ("", "_side", "_radius", "_pile") if self.hides(j) else ("",)
+        return Recorded.of(*(self.block.columns[name + part][place] for part in parts))
+
+
+def split(group: Group, place: int) -> Iterator[Rows]:
+    """A block in quarters, without those that are all padding. The many derivatives then fit the cache."""
+    block, positions = group.blocks[place], group.positions[place]
+    size = min(len(positions), block_rows(len(positions)) // 4)
+    for first in range(0, np.count_nonzero(block.weights), size):
+        part = jax.tree.map(lambda array, first=first: array[..., first : first + size], block._replace(shared={}))
+        part = part._replace(weights=group.factor * part.weights).sharing(block.shared)
+        yield Rows(group.pattern, part, positions[first : first + size])
+
+
+def each_part(reduction: Reduction, work: Callable[[Rows], T]) -> Iterator[T]:
+    for found in reduction.map(lambda group, place: list(map(work, split(group, place))), lambda pattern: True):
+        yield from found
+
+
+def sum_over(reduction: Reduction, work: Callable[[Rows], np.ndarray]) -> np.ndarray:
+    return reduction.total(np.asarray(sum(each_part(reduction, work))))
+
+
+def mean_products(sample: Sample, columns: Callable[[Rows], np.ndarray]) -> np.ndarray:
+    def products(rows: Rows) -> np.ndarray:
+        rooted = columns(rows) * np.sqrt(rows.block.weights)
+        return rooted @ rooted.T
+
+    return sum_over(sample.reduction, products) / sample.moments.rows
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """The series of one variable's law. The law works in units of `spread`, about the variable's linear fit.
+
+    Attributes:
+        others: the variables on whose records it depends.
+        linear: whitens the given columns, after taking out the constant.
+        measured: picks the standardised index and continuous columns from them.
+        fitted: gives the linear fit from them.
+        tiers: makes the series from the constant, the linear columns and the curves.
+        ranks: the widths of those tiers: 1, linear, quadratic and higher.
+    """
+
+    variable: int
+    others: tuple[int, ...]
+    sizes: Sizes
+    linear: np.ndarray
+    measured: np.ndarray
+    fitted: np.ndarray
+    spread: float
+    tiers: np.ndarray
+    ranks: tuple[int, ...]
+
+    @classmethod
+    def of(cls, sample: Sample, j: int) -> "Conditioning":
+        count, endogenous = sample.model.regressors, sample.model.endogenous
+        # An exogenous regressor's mean serves as an instrument, so it must not depend on an endogenous one.
+        others = tuple(i for i in range(count) if i != j and (j == count or i not in endogenous))
+        gram = mean_products(sample, lambda rows: np.vstack([_given(rows, others), rows.recorded(j).guess()]))
+        gram, shared, total = gram[:-1, :-1], gram[:-1, -1], gram[-1, -1]
+        constant, linear = _in_tiers(gram, [1, len(gram) - 1], _NO_VARIATION)
+        fitted = shared @ (constant.T @ constant + linear.T @ linear)
+        designs = _design_rows(sample, len(gram))
+        # The scaling has taken the controls out of the outcome, but its index needs them.
+        index = fitted + sample.scaling.y_fit @ designs["gamma"] * (j == count)
+        guesses = np.eye(len(gram))[len(gram) - 3 * len(others) :: 3][: len(others)]
+        measured = np.array([index, *_continuous(sample, designs), *guesses]) @ gram @ linear.T
+        measured = measured / np.maximum(np.linalg.norm(measured, axis=1, keepdims=True), 1e-8) @ linear
+        spread = np.sqrt(max(total - fitted @ shared, _NO_VARIATION))
+        found = cls(j, others, Sizes.of(sample.moments.rows), linear, measured, fitted, spread, np.zeros(0), ())
+
+        widths = [len(tier) for tier in found._raw(np.ones((len(gram), 1)))]
+        tiers = _in_tiers(
+            mean_products(sample, lambda rows: np.vstack(found._raw(_given(rows, others)))), widths, _NO_CURVE
+        )
+        return replace(found, tiers=np.vstack(tiers), ranks=tuple(map(len, tiers)))
+
+    def block(self, rows: Rows) -> Block:
+        """The rows as the law reads them."""
+        given, (value, side, radius, pile) = _given(rows, self.others), rows.recorded(self.variable)
+        centre = self.fitted @ given
+        low, high = ((value + end * np.where(side == end, FAR, radius) - centre) / self.spread for end in (-1, 1))
+        columns = {"low": low, "high": high, "pile": 1.0 * pile, "centre": centre, "spread": self.spread + 0 * low}
+        if (eta := rows.block.shared.get(f"eta_{self.variable}")) is not None:
+            columns["eta"] = eta + 0 * low
+        return Block({"series": self.tiers @ np.vstack(self._raw(given))}, columns, rows.block.weights, {})
+
+    def _raw(self, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        linear = self.linear @ given
+        return given[:1], linear, *curves(linear, self.measured @ given, self.sizes)
+
+
+def _given(rows: Rows, others: tuple[int, ...]) -> np.ndarray:
+    """The constant, every design, and for each other variable a guess and whether it lies beyond each limit."""
+    records = [part for x in map(rows.recorded, others) for part in (x.guess(), x.side < 0, x.side > 0)]
+    designs = rows.block.designs
+    return np.vstack([np.ones(len(rows.positions)), *(designs[name] for name in sorted(designs)), *records])
+
+
+def _design_rows(sample: Sample, size: int) -> dict[str, np.ndarray]:
+    """What picks each whitened design from the given columns."""
+    names = sorted(sample.scaling.whiteners)
+    ends = np.cumsum([1, *(len(sample.scaling.whiteners[name]) for name in names)])
+    return dict(zip(names, np.split(np.eye(size), ends)[1:], strict=False))
+
+
+def _continuous(sample: Sample, designs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """What picks the controls that have more than two values, other than a curve in one that is there itself.
+
+    Products are left out, since their columns change with a factor's reference level.
+    """
+    picks = dict[str, np.ndarray]()
+    for key, matrix in sample.scaling.whiteners.items():
+        if len(matrix) == len(sample.names[key]):
+            picks |= zip(sample.names[key], np.linalg.solve(matrix, designs[key]), strict=True)
+    columns = {name: column for design in sample.data.equations.values() for name, column in design.items()}
+    factors = {factor.label: factor for factor in expressions(sample.specification.plain_terms)}
+    return [
+        picks[name]
+        for name, factor in factors.items()
+        if name in picks
+        and (factor.column or not any(node.id in picks for node in free_names(factor.tree)))
+        and ((columns[name] > columns[name].min()) & (columns[name] < columns[name].max())).any()
+    ]
+
+
+def _in_tiers(gram: np.ndarray, widths: list[int], least: float) -> list[np.ndarray]:
+    """For each run of columns, the matrix that whitens what it adds to the earlier runs."""
+    found = [np.zeros((0, len(gram)))]
+    for own in np.split(np.eye(len(gram)), np.cumsum(widths)[:-1]):
+        earlier = np.vstack(found)
+        own = own - own @ gram @ earlier.T @ earlier
+        sizes, axes = np.linalg.eigh(own @ gram @ own.T)
+        found.append((axes[:, sizes > least] / np.sqrt(sizes[sizes > least])).T @ own)
+    return found[1:]
