@@ -23,8 +23,8 @@ from censjax.runtime.reduction import Group, Reduction
 T = TypeVar("T")
 
 _PILOT_BLOCKS = 6
-# From this many blocks on, programs that are compiled for the designs' own widths repay their compilation.
-_MANY_BLOCKS = 48
+# From this many rows on, programs that are compiled for the designs' own widths repay their compilation.
+_MANY_ROWS = 80_000
 # A pilot is off by its sampling error anyway, so its tolerance is this much looser.
 _ROUGHLY = 1e9
 # The last secant step, which is not checked, gains more than this factor.
@@ -48,7 +48,7 @@ class Likelihood:
                 with computing():
                     total += np.asarray(part.stacked.packed(params))
             else:
-                total += part._sum(fused_derivatives if part.block_count > _MANY_BLOCKS else block_derivatives, params)
+                total += part._sum(fused_derivatives if part._is_large else block_derivatives, params)
         return Derivatives(*unpack(self.reduction.total(total), self.layout))
 
     def row(self, pattern: Pattern) -> Row:
@@ -122,11 +122,16 @@ class Likelihood:
         cheap = with_secant_hessian(self._first_order, pilot.derivatives.hessian)
         return maximise_sum(cheap, start, None, _NEARLY * rows, max_steps=8, radius=1.0).params
 
+    @property
+    def _is_large(self) -> bool:
+        """A subsample counts as its whole sample, so that the two share their programs."""
+        return sum(g.factor * len(g.blocks) * len(g.blocks[0].weights) for g in self.reduction.groups) > _MANY_ROWS
+
     def _gradients_pay(self) -> bool:
         """Whether Hessians cost so much more than gradients that it is worth compiling those for each group."""
         costly = self.layout.size >= 24 or len(self.layout.indices) >= 4 * max(len(self.groups), 2)
         on_one_cpu = not (self.reduction.source or self.reduction.on_devices)
-        return on_one_cpu and costly and self.block_count > _MANY_BLOCKS
+        return on_one_cpu and costly and self.block_count > 8 * _PILOT_BLOCKS
 
     def _first_order(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         packed = self._sum(fused_gradient, params)
