@@ -35,9 +35,14 @@ def block_scores(row: RowFunction, layout: ParameterLayout, params: np.ndarray, 
 
 def block_derivatives(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> np.ndarray:
     """The weighted sum of `row` over a block, with its derivatives, packed as `assembler.unpack` reads them."""
+    terms = _run(_terms, row, layout, params, block)
+    if not layout.wide:
+        # Most of a small sample's block is padding, which the matrix products can skip.
+        real = slice(np.flatnonzero(block.weights).max(initial=0) + 1)
+        terms, block = jax.tree.map(lambda array: array[..., real], (terms, block._replace(columns={}, shared={})))
     # Like compiled code, the solver looks for NaN and inf in the result.
     with np.errstate(all="ignore"):
-        return assembler.assembled(_run(_terms, row, layout, params, block), layout, block)
+        return assembler.assembled(terms, layout, block)
 
 
 def _run(program: Program, function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
