@@ -57,6 +57,13 @@ class FittedLaw:
     def working_covariance(self) -> np.ndarray:
         return self.inverse + self.inverse @ (self.working_doubt - self.penalty) @ self.inverse
 
+    def overfit(self, kinds: np.ndarray) -> float:
+        """The root of Akaike's factor, by which the fitted scores understate the law's error in a small sample."""
+        counts, used = kinds[self.conditioning.variable], self.layout.size - np.trace(self.inverse @ self.penalty)
+        # A row beyond a limit says far less than one that is seen or in a closed bracket.
+        rows = max(counts[:2].sum(), counts.sum() / 4, 2 * used)
+        return float(np.sqrt((rows + used) / (rows - used)))
+
     def scores(self, rows: Rows, block: Block) -> np.ndarray:
         expansion = Expansion.of(rows.hides(self.conditioning.variable), self.layout, self.solution.params, block)
         return expansion.jacobian.T @ block_scores(*expansion.arguments)
@@ -227,9 +234,11 @@ class FlexibleFit:
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows' effects (m, B), with their positions, on what has this `gradient` (m, p) and `direct` terms.
 
-        Residuals that are `corrected` allow for their leverage.
+        If `corrected`, the residuals allow for their leverage, and the laws' scores for overfitting.
         """
         through = self._through_laws(gradient)
+        if corrected:
+            through = [(law, lever * law.overfit(self.sample.moments.kinds)) for law, lever in through]
 
         def of_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
             found = self.evaluate(rows, self.axes[0])
