@@ -7,6 +7,7 @@ columns, and NumPy forms the matrix products.
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from censjax.core.arrays import to_numpy
