@@ -42,7 +42,6 @@ DESIGNS: dict[str, tuple[Draw, Draw]] = {
 
 # How creatinine enters the outcome.
 DILUTIONS = {
-    "none": np.zeros_like,
     "logarithmic": lambda creatinine: 0.5 * np.log(creatinine),
     "linear": lambda creatinine: 0.5 * creatinine,
 }
@@ -62,7 +61,8 @@ def simulate(design: str, rows: int, seed: list[int], survey: bool = False, mixe
 
 
 def covered(fit: cj.MLEResult, truth: dict[str, float]) -> list[bool]:
-    return [low <= truth[term] <= high for term, (low, high) in fit.conf_int(terms=list(truth)).iterrows()]
+    ends = fit.conf_int(terms=list(truth)).to_numpy()
+    return [low <= value <= high for value, (low, high) in zip(truth.values(), ends, strict=True)]
 
 
 def line(labels: list[str], figures: list[float]) -> str:
@@ -81,7 +81,7 @@ def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> s
         frame["x"] = frame["x"].mask(frame["lost"], limit)
         if extra:
             frame[extra] = np.random.default_rng([*seed, 1]).normal(size=(rows, len(extra)))
-        fit = cj.mle(formula, frame, **sampling)
+        fit = cj.mle(formula, frame, dist=options.dist, **sampling)
         compared = design == "normal" and rows >= 1000
         normal = cj.mle(formula, frame, dist="normal", **sampling).params["x"] if compared else np.nan
         records.append((*covered(fit, {"x": 1, "w": 0.5}), fit.params["x"], fit.bse["x"], normal))
@@ -91,7 +91,7 @@ def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> s
 
 
 def creatinine_cell(curve: str, rows: int, share: float, options: argparse.Namespace) -> str:
-    """An exposure is diluted by creatinine, which alone affects the outcome. The figures are rejection rates."""
+    """An exposure is diluted by creatinine, which alone affects the outcome. The figure is a rejection rate."""
     limit = np.exp(np.sqrt(1.36) * special.ndtri(share))
     formula, records = f"y ~ log(cens(x, lower={limit}) / creatinine) + w", []
     for replication in range(options.reps):
@@ -101,9 +101,9 @@ def creatinine_cell(curve: str, rows: int, share: float, options: argparse.Names
             "x": np.maximum(np.exp(exposure) * creatinine, limit),
             "y": 0.5 * w + DILUTIONS[curve](creatinine) + e,
         }
-        fits = [cj.mle(formula, columns | {"w": w, "creatinine": creatinine}, dist=dist) for dist in ("auto", "free")]
-        records.append([not covered(fit, {"log(x / creatinine)": 0})[0] for fit in fits])
-    return line([curve, f"{rows:,}", f"{share:.0%}"], list(np.mean(records, axis=0)))
+        fit = cj.mle(formula, columns | {"w": w, "creatinine": creatinine}, dist=options.dist)
+        records.append(not covered(fit, {"log(x / creatinine)": 0})[0])
+    return line([curve, f"{rows:,}", f"{share:.0%}"], [np.mean(records)])
 
 
 def parser(description: str | None, designs: list[str]) -> argparse.ArgumentParser:
@@ -125,12 +125,13 @@ def report(columns: str, measure: Callable[..., str], designs: list[str], option
 
 def main() -> None:
     flags = parser(__doc__, list(DESIGNS))
+    flags.add_argument("--dist", default="auto")
     flags.add_argument("--controls", type=int, default=1, help="the number of controls, of which only w matters")
     flags.add_argument("--mixed", action="store_true", help="also hide 15%% of x at random, and fit the mixed model")
     flags.add_argument("--creatinine", action="store_true", help="test a true null under limits that differ by row")
     options = flags.parse_args()
     if options.creatinine:
-        report('Default rejects | `dist="free"` rejects', creatinine_cell, list(DILUTIONS), options)
+        report("Rejects", creatinine_cell, list(DILUTIONS), options)
     else:
         report("Bias | Sd | Mean error | Covers β | Covers γ | Sd ratio", cell, options.designs, options)
 

@@ -36,6 +36,7 @@ ERRORS: dict[str, Draw] = {
     "chi2(150)": partial(skewed, df=150),
     "sd exp(0.15w)": partial(monotone, slope=0.15),
     "sd exp(0.05w)": partial(monotone, slope=0.05),
+    "omitted curve": lambda rng, w: 0.3 * (w**2 - 1) + normal(rng, w),
 }
 
 
