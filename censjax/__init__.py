@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from censjax.estimators.own_mle import likelihood
     from censjax.inputs.files.parquet import stream
     from censjax.inputs.files.reader import read
+    from censjax.inputs.options import FitOptions
     from censjax.report import plot
     from censjax.report.adapters import for_maketables, for_summary_col
     from censjax.report.tables import table
@@ -47,6 +48,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "Design",
+    "FitOptions",
     "FlexibleResult",
     "FormulaError",
     "IdentificationError",
@@ -85,6 +87,7 @@ __all__ = [
 _MODULES = {"core": "core", "plot": "report.plot"}
 _HOMES = {
     "stream": "inputs.files.parquet",
+    "FitOptions": "inputs.options",
     "likelihood": "estimators.own_mle",
     "Design": "simulate.designs",
     "design": "simulate.designs",

@@ -192,7 +192,9 @@ def test_flags_become_pythons_values(flag, expected):
 
 def test_every_option_that_can_be_text_has_a_flag():
     def keywords(function):
-        return {p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY}
+        parameters = inspect.signature(function).parameters
+        shared = cj.FitOptions.__annotations__ if "shared" in parameters else ()
+        return {p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY} | set(shared)
 
     flags = {name: {option for group in model.groups.values() for option in group} for name, model in MODELS.items()}
     assert flags["mle"] == keywords(cj.mle) - {"progress"}

@@ -8,7 +8,7 @@ import numpy as np
 from censjax.core.inference.sandwich import meat
 from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Derivatives, Solution, Status
-from censjax.inputs.formula.design import Design
+from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rank import compress
 from censjax.inputs.survey import Survey
 from censjax.results.leverage import clustered_meat, enlargement
@@ -98,7 +98,9 @@ class _Concentrated:
         return Derivatives(-0.5 * self.rows * np.log1p(excess), gradient, hessian)
 
 
-def least_squares(y: np.ndarray, design: Design, weights: np.ndarray, instruments: Design | None = None) -> LinearFit:
+def least_squares(
+    y: np.ndarray, design: NamedColumns, weights: np.ndarray, instruments: NamedColumns | None = None
+) -> LinearFit:
     """The designs must have full rank on the rows with positive weights."""
     weights = weights * (np.count_nonzero(weights) / weights.sum())
     root, columns = np.sqrt(weights), np.array(list(design.values()))

@@ -1,6 +1,6 @@
 """Maximum likelihood for a user's own per-row log-likelihood, from a frame."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import numpy as np
@@ -14,9 +14,9 @@ from censjax.errors import DataError, OptionError
 from censjax.estimators.convergence import require_convergence
 from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.moments.function_model import Parameters, RowCallable, TracedFunction
+from censjax.inputs.options import FitOptions, read_options
 from censjax.inputs.rows import RowMask
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.table import Table
 from censjax.results.result import Coefficients, Result
 from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.progress import fitting
@@ -28,21 +28,18 @@ def likelihood(
     *,
     start: Any,
     solver: Solver = "newton",
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
     allow_unconverged: bool = False,
+    **shared: Unpack[FitOptions],
 ) -> Result:
     """Maximise your own likelihood. Rows with a missing value in a column that it reads are dropped.
 
     Args:
         loglik: a JAX function of the parameters and a dict of one row's values, which returns a scalar.
         start: a dict or other pytree of starting values.
-        solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
+        solver, allow_unconverged, shared: as in `mle`.
     """
-    options, table = SurveyOptions(weights, cluster, strata, cov_type), Table(data, missing_codes)
+    options, missing_codes = read_options(likelihood, shared)
+    table = Table(data, missing_codes)
     with fitting():
         parameters = Parameters.of(start)
         function = TracedFunction.of(loglik, parameters, table)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.table import Table
 from censjax.results.comparison import CensoredComparison
 from censjax.results.result import Result
 
@@ -38,19 +38,16 @@ def compare_censored(
     mixture: bool = False,
     proxy: str | None = None,
     censoring: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
+    **shared: Unpack[FitOptions],
 ) -> CensoredComparison:
+    survey, missing_codes = read_options(compare_censored, shared)
     check_choice("assume", assume, ("normal", "independent"))
-    if cov_type == "hessian":
+    if survey.cov_type == "hessian":
         raise OptionError(
             'compare needs a sandwich, not cov_type="hessian", as most of its estimators fit a misspecified model.'
         )
     options = ModelOptions(formula, family, missing, proxy, censoring, missing_codes=missing_codes)
-    table, survey = Table(data, missing_codes), SurveyOptions(weights, cluster, strata)
+    table = Table(data, missing_codes)
     sample, selection = prepare(Specification(options, caller_scope()), table, survey, "auto")
     evidence, supplied = Evidence(sample), substitute is not None or known_mean is not None
     default = mle_result(default_evidence(evidence, selection), "auto")

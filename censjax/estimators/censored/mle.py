@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Unpack
 
 from censjax.core.likelihood.laws import LAWS
 from censjax.core.likelihood.laws.mixture import MAX_COMPONENTS
@@ -15,8 +15,8 @@ from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.files.parquet import Stream
 from censjax.inputs.formula.expressions import caller_scope
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.table import Table
 from censjax.results.censored.result import MLEResult
 from censjax.runtime.devices import check_devices
 
@@ -37,12 +37,8 @@ def mle(
     solver: Solver = "newton",
     seed: int = 0,
     devices: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
     allow_unconverged: bool = False,
+    **shared: Unpack[FitOptions],
 ) -> MLEResult:
     """Fit a regression with censored or bracketed variables.
 
@@ -67,14 +63,10 @@ def mle(
         seed: for the simulation that three or more hidden values in a row need.
         devices: "local" shares the rows among this host's devices. With "all", every host of a `jax.distributed`
             job makes the same call, each with its own rows as `data`.
-        weights: the column of sampling weights.
-        cluster: the column of cluster ids, which are nested in strata.
-        strata: the column of stratum ids.
-        cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
-            is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
-        missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
         allow_unconverged: return a fit that did not converge, instead of raising.
+        shared: the options of every fit, such as `weights`, `cluster` and `strata`. See `help(censjax.FitOptions)`.
     """
+    survey, missing_codes = read_options(mle, shared)
     check_choice("dist", dist, ("auto", *LAWS, "free", "flexible"))
     check_choice("components", components, (None, *range(1, MAX_COMPONENTS + 1)))
     if components is not None and dist != "mixture":
@@ -85,7 +77,7 @@ def mle(
         raise OptionError(f'A quantile regression assumes no law, so quantile= cannot go with dist="{dist}".')
     sides = proxy, censoring, regressor_variance, error_variance
     options = ModelOptions(formula, family, missing, *sides, missing_codes, hold_limits=dist == "auto")
-    specification, survey = Specification(options, caller_scope()), SurveyOptions(weights, cluster, strata, cov_type)
+    specification = Specification(options, caller_scope())
     check_devices(devices)
     check_solver(solver)
     if not isinstance(seed, Integral) or seed < 0:

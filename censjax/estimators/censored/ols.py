@@ -1,15 +1,15 @@
 """`ols`: least squares with a censored regressor, and the test for the bias of ignoring the censoring."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from censjax.errors import FormulaError, OptionError, check_choice
 from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.formula.expressions import caller_scope
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.table import Table
 from censjax.results.censored.ols import OLSResult
 from censjax.results.result import Test
 
@@ -24,11 +24,7 @@ def ols(
     assume: str | None = None,
     proxy: str | None = None,
     censoring: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
+    **shared: Unpack[FitOptions],
 ) -> OLSResult:
     """Fit a regression with a censored regressor by least squares. The options not listed are those of `mle`.
 
@@ -42,6 +38,7 @@ def ols(
         assume: what the estimate of that mean rests on: a "normal" regressor (the default), or censoring
             that is "independent" of the regressor's value.
     """
+    survey, missing_codes = read_options(ols, shared)
     check_choice("method", method, (None, *METHODS))
     check_choice("assume", assume, (None, "normal", "independent"))
     uses_mean = method in ("tail_mean", "proxy")
@@ -62,9 +59,7 @@ def ols(
             "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "
             'estimate, ask for method="naive" or method="complete_case".'
         )
-    prepared = prepare(
-        specification, Table(data, missing_codes), SurveyOptions(weights, cluster, strata, cov_type), "free"
-    )
+    prepared = prepare(specification, Table(data, missing_codes), survey, "free")
     return Treatments(*prepared, substitute, known_mean, assume or "normal").result(method or "complete_case")
 
 
@@ -73,16 +68,12 @@ def censoring_bias_test(
     data: Any,
     *,
     terms: Sequence[str] | str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    missing_codes: MissingCodes = None,
+    **shared: Unpack[FitOptions],
 ) -> Test:
     """The Hausman test that taking the limits for true values biases no coefficient, or none of `terms`."""
+    survey, missing_codes = read_options(censoring_bias_test, shared)
     specification = Specification(ModelOptions(formula), caller_scope())
     if specification.endogenous:
         raise FormulaError("This test rests on complete cases, which are inconsistent with an endogenous regressor.")
-    sample, selection = prepare(
-        specification, Table(data, missing_codes), SurveyOptions(weights, cluster, strata), "free"
-    )
+    sample, selection = prepare(specification, Table(data, missing_codes), survey, "free")
     return Treatments(sample, selection).bias_contrast().test(sample.order if terms is None else terms)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ from censjax.estimators.censored.labelling import mle_result
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.table import Table
 
 
 def sensitivity(
@@ -33,11 +33,7 @@ def sensitivity(
     censoring: str | None = None,
     regressor_variance: str | None = None,
     error_variance: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
+    **shared: Unpack[FitOptions],
 ) -> pd.DataFrame:
     """Refit a model at each of several values. The options not listed are those of `mle`.
 
@@ -51,6 +47,7 @@ def sensitivity(
         One row a value, with the default's coefficient (`estimate`, and the `law` chosen),
         under the normal law and from complete cases. A fit that fails, or does not exist, leaves NaN.
     """
+    survey, missing_codes = read_options(sensitivity, shared)
     given = {n: v for n, v in (("lower", lower), ("upper", upper), ("independent", independent)) if v is not None}
     if len(given) != 1:
         raise OptionError("Give exactly one of lower=, upper= and independent=, as a list of values.")
@@ -62,7 +59,7 @@ def sensitivity(
         raise OptionError("independent= takes probabilities from 0 to under 1.")
 
     options = ModelOptions(formula, family, missing, proxy, censoring, regressor_variance, error_variance)
-    table, scope, survey = Table(data, missing_codes), caller_scope(), SurveyOptions(weights, cluster, strata, cov_type)
+    table, scope = Table(data, missing_codes), caller_scope()
     specification, rows = Specification(options, scope), []
     j, written = specification.limited(variable), specification.select(table, survey)
     for value in values.tolist():

@@ -14,7 +14,7 @@ from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
 from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.specification import Selection
-from censjax.inputs.formula.design import Design
+from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.results.censored.ols import OLSResult
 from censjax.results.contrast import Contrast
@@ -124,11 +124,11 @@ class Treatments:
         covariance = sandwich((naive.lever - complete.lever) * naive.residuals, survey)
         return Contrast("naive", self._coefficients(naive), self._coefficients(complete), covariance, survey.df)
 
-    def _design(self, x: np.ndarray) -> Design:
+    def _design(self, x: np.ndarray) -> NamedColumns:
         columns = self.sample.design("gamma") | {self.regressor: x}
         return {name: columns[name] for name in self.sample.order}
 
-    def _fit(self, design: Design, factor: np.ndarray | float = 1.0) -> LinearFit:
+    def _fit(self, design: NamedColumns, factor: np.ndarray | float = 1.0) -> LinearFit:
         data, weights = self.data, self.data.survey.weights * factor
         if not self.sample.model.endogenous:
             return least_squares(data.y.value, design, weights)
@@ -138,7 +138,7 @@ class Treatments:
             raise IdentificationError(f"The instruments add nothing to the controls in explaining {self.regressor!r}.")
         return least_squares(data.y.value, design, weights, instruments)
 
-    def _dummies(self, interacted: bool) -> Design:
+    def _dummies(self, interacted: bool) -> NamedColumns:
         side = self.selection.mask.select(self.selection.readings[0].side)
         kinds = {"below": side < 0, "above": side > 0} if side.min() < 0 < side.max() else {"censored": side != 0}
         dummies = {f"{kind}({self.regressor})": rows.astype(float) for kind, rows in kinds.items()}
@@ -165,7 +165,7 @@ class Treatments:
             return ". The mean was given"
         return f". The mean rests on {'a normal regressor' if self.assume == 'normal' else 'independent censoring'}"
 
-    def _gls(self, design: Design, proxy: Proxy) -> LinearFit:
+    def _gls(self, design: NamedColumns, proxy: Proxy) -> LinearFit:
         """A mixed first step is weak, and its error is common to the hidden rows. GLS must weigh that error too."""
         factor = self._gls_weights(design, proxy)
         if not self.sample.model.mixed or self.assume != "normal" or proxy.slopes is None or proxy.influence is None:
@@ -179,7 +179,7 @@ class Treatments:
         instruments = dict(zip(design, columns - shared.T @ common, strict=True))
         return least_squares(self.data.y.value, design, weights, instruments)
 
-    def _gls_weights(self, design: Design, proxy: Proxy) -> np.ndarray:
+    def _gls_weights(self, design: NamedColumns, proxy: Proxy) -> np.ndarray:
         """σ² over the variance of each row's disturbance, which is β² Var(x) + σ² where x is hidden (14)."""
         data, variance = self.data, self.complete.variance
         hidden = self.x.side != 0

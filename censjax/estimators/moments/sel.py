@@ -1,7 +1,7 @@
 """`sel`: moment restrictions with missing endogenous variables."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.moments.bandwidths import Bandwidth, Smoothing
 from censjax.inputs.moments.function_model import RowCallable, read_function_model
 from censjax.inputs.moments.linear_model import LinearModel, read_linear_model
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.table import Table
 from censjax.results.moments.result import SELResult
 from censjax.runtime.progress import fitting
 
@@ -38,12 +38,8 @@ def sel(
     anchors: str | int | None = "auto",
     solver: Solver = "newton",
     devices: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    strata: str | None = None,
-    cov_type: str = "robust",
-    missing_codes: MissingCodes = None,
     allow_unconverged: bool = False,
+    **shared: Unpack[FitOptions],
 ) -> SELResult:
     """Fit a conditional moment restriction. Missing outcomes and endogenous regressors are modelled, not dropped.
 
@@ -65,13 +61,13 @@ def sel(
         anchors: "auto", a count, or None for the exact sum over all rows.
         devices: "local" shares the anchors among this host's devices. With "all", every host of a
             `jax.distributed` job makes the same call, with the same data.
-        solver, weights, cluster, strata, cov_type, missing_codes, allow_unconverged: as in `mle`.
+        solver, allow_unconverged, shared: as in `mle`.
     """
-    survey, smoothing = SurveyOptions(weights, cluster, strata, cov_type), Smoothing(bandwidth, kernel, anchors)
+    (survey, missing_codes), smoothing = read_options(sel, shared), Smoothing(bandwidth, kernel, anchors)
     options, table = NuisanceOptions(missing, response, nuisance), Table(data, missing_codes)
     if missing == "drop" and (auxiliary is not None or (response, nuisance) != ("observed", "auto")):
         raise OptionError('missing="drop" uses no auxiliary, response or nuisance option. Leave them out.')
-    if missing == "ipw" and cov_type == "hessian":
+    if missing == "ipw" and survey.cov_type == "hessian":
         raise OptionError('cov_type="hessian" cannot allow for the estimated weights of missing="ipw". Use "robust".')
 
     check_choice("moments", moments, ("auto", "linear", "conditional"))

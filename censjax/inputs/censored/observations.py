@@ -10,7 +10,7 @@ import numpy as np
 from censjax.core.likelihood.model import MOST_HIDDEN
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError
-from censjax.inputs.formula.design import Design
+from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rows import Censored, Missing, RowAccount
 from censjax.inputs.survey import Survey
 
@@ -39,7 +39,7 @@ class Observations:
     names: tuple[str, ...]
     variables: tuple[Recorded, ...]
     limits: tuple[tuple[Limit, ...], ...]
-    equations: dict[str, Design]
+    equations: dict[str, NamedColumns]
     instruments: tuple[str, ...]
     survey: Survey
     rows: RowAccount

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from censjax.inputs.censored.observations import Limit
-from censjax.inputs.formula.design import Design
+from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.formula.markers import Reading
 
 _MOST_KNOTS = 8
@@ -59,7 +59,7 @@ class LimitCurve(NamedTuple):
         knots = np.unique(np.quantile(values, levels, method="averaged_inverted_cdf"))[:-1]
         return cls(float(np.median(values)), knots if varies else knots[:0], not limited.all())
 
-    def design(self, limit: Limit, name: str, rows: int) -> Design:
+    def design(self, limit: Limit, name: str, rows: int) -> NamedColumns:
         limited = np.broadcast_to(_limited(limit), rows)
         values = np.where(limited, limit.value, self.centre)
         columns = [values - self.centre] * bool(len(self.knots)) + [np.maximum(values - k, 0.0) for k in self.knots[1:]]

@@ -16,7 +16,7 @@ from censjax.inputs.censored.gathering import Moments, SortedRows
 from censjax.inputs.censored.identification import Names, Separation
 from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.specification import Selection, Specification
-from censjax.inputs.formula.design import Design
+from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rows import Censored, RowAccount
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
@@ -93,10 +93,10 @@ class Sample:
     def few_complete_rows(self) -> bool:
         return are_few(self.moments.complete_rows, self.moments.rows, self.specification)
 
-    def design(self, equation: str) -> Design:
+    def design(self, equation: str) -> NamedColumns:
         return {name: self.data.equations[equation][name] for name in self.names[equation]}
 
-    def recorded_design(self) -> Design:
+    def recorded_design(self) -> NamedColumns:
         """The outcome's regressors, with limits and the middles of brackets taken for true values."""
         shapes, columns, x = self.specification.shapes, self.design("gamma"), self.data.variables[:-1]
         if self.model.plain:

@@ -26,7 +26,7 @@ from censjax.inputs.censored.variables import (
     on_formula_scale,
     require_variation,
 )
-from censjax.inputs.formula.design import Design, join, require_moderate
+from censjax.inputs.formula.design import NamedColumns, join, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.markers import Marker, Reading
@@ -260,9 +260,9 @@ class Specification:
 
     def _limit_controls(
         self, selection: Selection, variables: Sequence[Recorded], limits: Sequence[tuple[Limit, ...]], learning: bool
-    ) -> dict[str, Design]:
+    ) -> dict[str, NamedColumns]:
         """By regressor. Rows are complete by their limits too, so a limit that predicts the outcome would bias them."""
-        found, mask = defaultdict[str, Design](dict), selection.mask
+        found, mask = defaultdict[str, NamedColumns](dict), selection.mask
         wanted = self.options.hold_limits and not self.endogenous and not self.options.as_recorded
         for j in (j for j in range(self.count) if wanted and type(self.markers[j]) is Marker):
             own, name, reading = limits[j], self.markers[j].name, selection.readings[j]
@@ -300,11 +300,11 @@ class Specification:
         return Shapes(centre, spread, curves, np.array(reader.knots), reader.stated)
 
     def _equations(
-        self, columns: dict[str, Column], held: Design, rows: int, learning: bool
-    ) -> tuple[dict[str, Design], tuple[str, ...]]:
+        self, columns: dict[str, Column], held: NamedColumns, rows: int, learning: bool
+    ) -> tuple[dict[str, NamedColumns], tuple[str, ...]]:
         """The design of each equation, and the names of the excluded instruments."""
 
-        def design(terms: Terms, intercept: bool = False) -> Design:
+        def design(terms: Terms, intercept: bool = False) -> NamedColumns:
             return join(
                 self.encoder.design(tuple(dict.fromkeys([INTERCEPT] * intercept + [*terms])), columns, rows).values()
             )
@@ -323,7 +323,7 @@ class Specification:
             raise FormulaError("Every equation needs an intercept or at least one uncensored regressor.")
         return equations, tuple(excluded)
 
-    def _outcome_equation(self, columns: dict[str, Column], rows: int, learning: bool) -> dict[str, Design]:
+    def _outcome_equation(self, columns: dict[str, Column], rows: int, learning: bool) -> dict[str, NamedColumns]:
         """Coding the terms with ones in place of the censored factors leaves the columns that multiply those."""
         curves, stand_ins = self.shapes.curves, {f: f"{_FENCE}{i}{_FENCE}" for i, f in enumerate(self._uses)}
         terms = {
@@ -334,8 +334,8 @@ class Specification:
         coded = self.encoder.design(tuple(terms.values()), columns | ones, rows)
         widths = {t: len(coded[terms[t]]) * prod(len(curves[f]) for f in t.factors if f in curves) for t in terms}
         check_size(rows, sum(widths.values()), str(max(widths, key=widths.__getitem__, default="")))
-        controls, order = Design(), list[str]()
-        shapes: dict[frozenset[str], tuple[Curve, Design, dict[str, str]]] = {}
+        controls, order = NamedColumns(), list[str]()
+        shapes: dict[frozenset[str], tuple[Curve, NamedColumns, dict[str, str]]] = {}
         for term, stand_in in terms.items():
             factors = [factor for factor in term.factors if factor in curves]
             for labels, (coding, column) in product(product(*(curves[f] for f in factors)), coded[stand_in].items()):

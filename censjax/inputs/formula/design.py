@@ -24,7 +24,7 @@ from censjax.inputs.limits import check_level_count, check_size
 from censjax.inputs.table import Column, Table
 from censjax.inputs.text import label_of
 
-Design = dict[str, np.ndarray]
+NamedColumns = dict[str, np.ndarray]
 """Coefficient names, in order, with their float64 columns (n,)."""
 
 Memory = dict[Any, Any]
@@ -62,7 +62,7 @@ def _columns(factor: Expression, table: Table, scope: Scope) -> list[str]:
 
 def evaluate_terms(
     terms: Terms, variables: Mapping[str, Column], rows: int, scope: Scope, memory: Memory | None = None
-) -> dict[Term, Design]:
+) -> dict[Term, NamedColumns]:
     """Each term's columns. The `needed` variables must have no missing values. An empty `memory` is filled."""
     memory = {} if memory is None else memory
     factors = {factor: expression_of(factor) for term in terms for factor in term.factors}
@@ -97,7 +97,7 @@ def evaluate_terms(
     return designs
 
 
-def join(designs: Iterable[Design]) -> Design:
+def join(designs: Iterable[NamedColumns]) -> NamedColumns:
     return {name: column for design in designs for name, column in design.items()}
 
 
@@ -202,7 +202,7 @@ def _width(value: Any) -> int:
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
-def _code(terms: list[Term], values: Mapping[Factor, Any], rows: int) -> dict[Term, Design]:
+def _code(terms: list[Term], values: Mapping[Factor, Any], rows: int) -> dict[Term, NamedColumns]:
     """Let formulaic choose the contrasts and multiply the factors, which it only has to look up."""
     context = {
         factor.expr: C(v.data, v.contrasts, spans_intercept=v.spans_intercept) if isinstance(v, Category) else v

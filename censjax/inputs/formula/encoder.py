@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term
 
-from censjax.inputs.formula.design import Design, Memory, evaluate_outcome, evaluate_terms, needed, read_variables
+from censjax.inputs.formula.design import Memory, NamedColumns, evaluate_outcome, evaluate_terms, needed, read_variables
 from censjax.inputs.formula.evaluation import has_learnt
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.markers import Marker, Reading
@@ -50,7 +50,7 @@ class Encoder:
             mask.drop_missing(needed(terms, variables))
         return variables
 
-    def design(self, terms: Terms, variables: Mapping[str, Column], rows: int) -> dict[Term, Design]:
+    def design(self, terms: Terms, variables: Mapping[str, Column], rows: int) -> dict[Term, NamedColumns]:
         return evaluate_terms(terms, variables, rows, self.scope, self._memory)
 
     def outcome(self, term: Term, variables: Mapping[str, Column], rows: int) -> tuple[str, np.ndarray]:

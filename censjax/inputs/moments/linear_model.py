@@ -9,7 +9,7 @@ import pandas as pd
 
 from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
-from censjax.inputs.formula.design import Design, join, needed, require_moderate
+from censjax.inputs.formula.design import NamedColumns, join, needed, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.syntax import Formula, Terms, expressions, parse_formula
@@ -47,14 +47,14 @@ class LinearModel:
     encoder: Encoder
     outcome: str
     y: np.ndarray
-    regressors: Design
+    regressors: NamedColumns
     endogenous: tuple[str, ...]
-    controls: Design
-    excluded: Design
+    controls: NamedColumns
+    excluded: NamedColumns
     control_variables: frozenset[str]
     control_whitener: np.ndarray
     has_constant: bool
-    incomplete: Design
+    incomplete: NamedColumns
     variables: dict[str, Column]
     offset: np.ndarray
     jacobian: np.ndarray
@@ -137,7 +137,7 @@ def _read(
     else:
         outcome, y = encoder.outcome(formula.outcome, variables, count)
 
-    def columns_of(terms: Terms) -> Design:
+    def columns_of(terms: Terms) -> NamedColumns:
         return join(designs.get(term, {}) for term in terms)
 
     controls, endogenous = columns_of(formula.exogenous), columns_of(formula.endogenous)
@@ -196,7 +196,12 @@ def _read(
 
 
 def _check_identified(
-    outcome: str, controls: list[str], endogenous: list[str], instruments: list[str], short: Design, one: np.ndarray
+    outcome: str,
+    controls: list[str],
+    endogenous: list[str],
+    instruments: list[str],
+    short: NamedColumns,
+    one: np.ndarray,
 ) -> list[str]:
     """Refuse a model that the complete rows cannot identify. Returns the instruments that add to the controls."""
 

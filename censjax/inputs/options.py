@@ -1,0 +1,43 @@
+"""The options that every fit shares, declared once."""
+
+import difflib
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import TypedDict
+
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import MissingCodes
+
+
+class FitOptions(TypedDict, total=False):
+    """The keywords of `mle`, `ols`, `sel`, `likelihood`, `compare`, `sensitivity` and `censoring_bias_test`.
+
+    Attributes:
+        weights: the column of sampling weights.
+        cluster: the column of cluster ids, which are nested in strata.
+        strata: the column of stratum ids.
+        cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
+            is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
+        missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
+    """
+
+    weights: str | None
+    cluster: str | None
+    strata: str | None
+    cov_type: str
+    missing_codes: MissingCodes
+
+
+def keywords_of(fit: Callable) -> set[str]:
+    """A fit's own keywords and the shared ones."""
+    own = (name for name, parameter in signature(fit).parameters.items() if parameter.kind is Parameter.KEYWORD_ONLY)
+    return {*own, *FitOptions.__annotations__}
+
+
+def read_options(fit: Callable, shared: FitOptions) -> tuple[SurveyOptions, MissingCodes]:
+    """Refuse a keyword that `fit` does not take, as Python would if they were all in its signature."""
+    for name in shared.keys() - FitOptions.__annotations__.keys():
+        hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, keywords_of(fit), 1))
+        raise TypeError(f"{fit.__name__}() got an unexpected keyword argument {name!r}.{hint}")
+    design: dict = {name: value for name, value in shared.items() if name != "missing_codes"}
+    return SurveyOptions(**design), shared.get("missing_codes")
