@@ -68,8 +68,10 @@ FILE_OPTIONS = {
     "na_values": Option("TEXT,...", "the texts that mean missing, in place of NA, NaN, . and the like", _words),
 }
 _SAMPLE = {
+    "subset": Option("CONDITION", "the subpopulation, such as 'age >= 65'; the design stays whole"),
     "weights": Option("COLUMN", "sampling weights"),
-    "cluster": Option("COLUMN", "cluster ids, which are nested in strata"),
+    "freq_weights": Option("COLUMN", "how many times each row was observed"),
+    "cluster": Option("COLUMN,...", "cluster ids, which are nested in strata; or several ways to cluster", _words),
     "strata": Option("COLUMN", "stratum ids"),
     "missing_codes": Option("CODES", "values that mean missing: -9,99 or by column 'age=98,99;pay=-1'", _missing_codes),
 }

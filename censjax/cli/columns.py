@@ -8,9 +8,10 @@ from censjax.inputs.files.selection import table_of_names
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.listed import require_listed
 from censjax.inputs.formula.syntax import expressions, parse_formula, parse_right_side
+from censjax.inputs.subset import parse_condition
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
-_NAMES = ("weights", "cluster", "strata", "substitute", "known_mean")
+_NAMES = ("weights", "freq_weights", "strata", "substitute", "known_mean")
 
 
 def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -> list[str]:
@@ -18,9 +19,10 @@ def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -
     parsed, table, scope = parse_formula(formula), table_of_names(names), Scope()
     terms = [parsed.outcome, *parsed.regressors, *parsed.instruments]
     terms += [term for option in _TERMS if option in options for term in parse_right_side(options[option], option)]
-    require_listed(expressions(terms))
-    needed = []
-    for factor in expressions(terms):
+    factors = expressions(terms) + ([parse_condition(options["subset"])] if "subset" in options else [])
+    require_listed(factors)
+    needed = [*options.get("cluster", ())]
+    for factor in factors:
         needed += [factor.column] if factor.column else factor.columns(table, scope)
         # A column may also be named in quotes, as in lower="limit".
         constants = (node.value for node in ast.walk(factor.tree) if isinstance(node, ast.Constant))

@@ -15,8 +15,6 @@ from censjax.estimators.convergence import require_convergence
 from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.moments.function_model import Parameters, RowCallable, TracedFunction
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.rows import RowMask
-from censjax.inputs.table import Table
 from censjax.results.result import Coefficients, Result
 from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.progress import fitting
@@ -39,13 +37,13 @@ def likelihood(
         solver, allow_unconverged, shared: as in `mle`.
     """
     options, missing_codes = read_options(likelihood, shared)
-    table = Table(data, missing_codes)
+    table = options.table(data, missing_codes)
     with fitting():
         parameters = Parameters.of(start)
         function = TracedFunction.of(loglik, parameters, table)
         if function.size != 1 or not function.columns:
             raise OptionError("The log-likelihood must read its row and return one number.")
-        raw, mask = {name: table.numbers(name) for name in function.columns}, RowMask(table.rows)
+        raw, mask = {name: table.numbers(name) for name in function.columns}, options.mask(table)
         mask.drop_missing(raw)
         options.drop_unusable(table, mask)
         survey, rows, size = options.read(table, mask), mask.count, len(parameters.names)

@@ -9,10 +9,13 @@ from censjax.errors import DataError
 
 MAX_LEVELS = 500
 MAX_COLUMNS = 1000
+MOST_WAYS = 4
 MAX_DEGREE = 30
 MAX_CONDITIONING_VARIABLES = 100
 # A fit holds about this many float64 copies of its design.
 _COPIES = 3
+# A fit of a few columns holds about this many bytes for each row.
+_ROW_BYTES = 500
 
 
 def check_level_count(levels: int, name: str) -> None:
@@ -34,6 +37,15 @@ def check_size(rows: int, columns: int, widest: str) -> None:
         raise DataError(
             f"{rows:,} rows of {columns:,} columns need about {needed / 1e9:.1f} GB, and this machine has "
             f"{memory / 1e9:.1f} GB for this process. Use fewer of either, or for mle a stream() of Parquet files."
+        )
+
+
+def check_repeats(total: float, name: str) -> None:
+    """Refuse frequencies whose rows would not fit in memory."""
+    if total * _ROW_BYTES > (memory := _memory()):
+        raise DataError(
+            f"The counts in {name!r} add up to {total:,.0f} rows, and this machine has room for about "
+            f"{memory / _ROW_BYTES:,.0f}. If they scale a sample up to its population, pass them as weights=."
         )
 
 

@@ -1,10 +1,11 @@
 """The options that every fit shares, declared once."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import Parameter, signature
-from typing import TypedDict
+from typing import Any, TypedDict
 
+from censjax.inputs.subset import Subset
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import MissingCodes
 
@@ -13,16 +14,21 @@ class FitOptions(TypedDict, total=False):
     """The keywords of `mle`, `ols`, `sel`, `likelihood`, `compare`, `sensitivity` and `censoring_bias_test`.
 
     Attributes:
+        subset: the subpopulation, as a condition such as "age >= 65" or as True or False for each row. The clusters
+            and strata stay those of the whole sample.
         weights: the column of sampling weights.
-        cluster: the column of cluster ids, which are nested in strata.
+        freq_weights: the column that says how many times each row was observed.
+        cluster: the column of cluster ids, which are nested in strata, or a list of them to cluster in several ways.
         strata: the column of stratum ids.
         cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
             is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
         missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
     """
 
+    subset: Any
     weights: str | None
-    cluster: str | None
+    freq_weights: str | None
+    cluster: str | Sequence[str] | None
     strata: str | None
     cov_type: str
     missing_codes: MissingCodes
@@ -40,4 +46,6 @@ def read_options(fit: Callable, shared: FitOptions) -> tuple[SurveyOptions, Miss
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, keywords_of(fit), 1))
         raise TypeError(f"{fit.__name__}() got an unexpected keyword argument {name!r}.{hint}")
     design: dict = {name: value for name, value in shared.items() if name != "missing_codes"}
+    if design.get("subset") is not None:
+        design["subset"] = Subset.of(design["subset"])
     return SurveyOptions(**design), shared.get("missing_codes")

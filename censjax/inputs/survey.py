@@ -1,16 +1,21 @@
-"""Sampling weights, clusters and strata."""
+"""The study's design: its subpopulation, weights, clusters and strata."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from censjax.core.inference.sandwich import Clusters
+from censjax.core.inference.sandwich import Crossed, Grouping
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
-from censjax.inputs.rows import Missing, RowMask
+from censjax.inputs.limits import MOST_WAYS, check_repeats
+from censjax.inputs.rows import Missing, NoRowsError, RowMask
 from censjax.inputs.stray_codes import stray_codes
-from censjax.inputs.table import Table
+from censjax.inputs.subset import Subset
+from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.units import Units, crossed_units, nested_units
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Survey:
 
     weights: np.ndarray
     weight_name: str | None
-    clusters: Clusters | None
+    clusters: Grouping | None
     cov_type: str
     df: int | None
     kept: np.ndarray
@@ -43,12 +48,13 @@ class Survey:
 
     @property
     def allows_for_leverage(self) -> bool:
-        """Whether a regression's errors do. A design with strata follows survey practice, which does not."""
-        return self.cov_type == "robust" and "stratified" not in self.kind
+        """Whether a regression's errors do. Survey practice and clusters in several ways do not."""
+        return self.cov_type == "robust" and "stratified" not in self.kind and not isinstance(self.clusters, Crossed)
 
     def inflation(self, rows: int, coefficients: int = 1) -> float:
         """What Stata multiplies a regression's sandwich by, under "HC1". For a likelihood it counts one coefficient."""
-        if self.cov_type != "HC1" or "stratified" in self.kind:
+        as_fixest = self.cov_type == "robust" and isinstance(self.clusters, Crossed)
+        if not (self.cov_type == "HC1" or as_fixest) or "stratified" in self.kind:
             return 1.0
         return (rows - bool(self.clusters)) / max(rows - coefficients, 1)
 
@@ -64,27 +70,70 @@ class Survey:
 
 @dataclass(frozen=True)
 class SurveyOptions:
-    """The options that every fit shares."""
+    """The options that every fit shares, as `FitOptions` describes them."""
 
     weights: str | None = None
-    cluster: str | None = None
+    cluster: str | Sequence[str] | None = None
     strata: str | None = None
     cov_type: str = "robust"
+    subset: Subset | None = None
+    freq_weights: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("cov_type", self.cov_type, ("robust", "HC0", "HC1", "hessian"))
-        if self.cov_type == "hessian" and any(o is not None for o in (self.weights, self.cluster, self.strata)):
+        if self.cov_type == "hessian" and (self.weights is not None or self.id_columns):
             raise OptionError('cov_type="hessian" is not valid with weights, clusters or strata. Use "robust".')
+        if len(self.ways) > 1 and self.strata is not None:
+            raise OptionError("Clusters in several ways cannot be nested in strata. Give one cluster=, or no strata=.")
+        if len(self.ways) > MOST_WAYS:
+            raise OptionError(f"cluster names {len(self.ways)} columns, and the limit is {MOST_WAYS}.")
+
+    @property
+    def ways(self) -> tuple[str, ...]:
+        """The columns of cluster ids."""
+        if isinstance(self.cluster, str):
+            return (self.cluster,)
+        listed = () if self.cluster is None else self.cluster
+        if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
+            raise OptionError(f"Expected the name of a column or a list of names, but got {type(listed).__name__}.")
+        return tuple(dict.fromkeys(listed))
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        return self.ways + (() if self.strata is None else (self.strata,))
+
+    def table(self, data: Any, missing_codes: MissingCodes) -> Table:
+        """The data, with each row as often as its frequency says."""
+        table = Table(data, missing_codes)
+        if self.freq_weights is None:
+            return table
+        # A row that has no count stays, so that it is counted among the dropped ones.
+        counts = np.nan_to_num(table.numbers(self.freq_weights, measured=False), nan=1.0, neginf=-1.0)
+        if (wrong := (counts < 0) | (counts % 1 != 0)).any():
+            raise DataError(
+                f"The counts in {self.freq_weights!r} must be whole numbers that are not negative, but one is "
+                f"{counts[wrong][0]:g}. For sampling weights, pass weights=."
+            )
+        check_repeats(counts.max() if counts.max() > 1e18 else counts.sum(), self.freq_weights)
+        if not counts.any():
+            raise NoRowsError(f"No rows are left to fit, since {self.freq_weights!r} is zero in all of them.")
+        return table.repeated(counts.astype(np.intp))
+
+    def mask(self, table: Table) -> RowMask:
+        """The rows of the subpopulation."""
+        mask = RowMask(table.rows)
+        if self.subset is not None:
+            self.subset.drop_others(table, mask)
+        return mask
 
     def drop_unusable(self, table: Table, mask: RowMask) -> None:
         """Drop the rows that have no weight, cluster or stratum."""
-        if self.weights is not None:
-            weights = table.numbers(self.weights, measured=False)
-            mask.drop_missing({self.weights: weights})
-            mask.drop(weights == 0, f"{self.weights} is zero")
-        for name in (self.cluster, self.strata):
-            if name is not None:
-                mask.drop(_codes(table, name) < 0, Missing(f"{name} is missing"))
+        for name in (name for name in (self.freq_weights, self.weights) if name is not None):
+            weights = table.numbers(name, measured=False)
+            mask.drop_missing({name: weights})
+            mask.drop(weights == 0, f"{name} is zero")
+        for name in self.id_columns:
+            mask.drop(table.codes(name) < 0, Missing(f"{name} is missing"))
 
     def raw_weights(self, table: Table, mask: RowMask) -> np.ndarray:
         if self.weights is None:
@@ -95,47 +144,25 @@ class SurveyOptions:
         return weights
 
     def read(self, table: Table, mask: RowMask) -> Survey:
-        """The design of the rows that the mask keeps."""
+        """The design of the rows that the mask keeps. Its clusters and strata are those of the whole table."""
         weights = self.raw_weights(table, mask)
         weights = weights if self.weights is None else weights / weights.mean()
-        notes = stray_codes(table, mask)
-        if self.cluster is None and self.strata is None:
-            description = "robust (sandwich)" if self.cov_type != "hessian" else "inverse Hessian"
-            return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, description, notes)
-
-        units = np.arange(mask.count) if self.cluster is None else mask.select(_codes(table, self.cluster))
-        strata = np.zeros_like(units) if self.strata is None else mask.select(_codes(table, self.strata))
-        # An id names a cluster only within its stratum.
-        span = int(units.max()) + 1
-        ids, pairs = pd.factorize(strata.astype(np.int64) * span + units)
-        stratum_of = pd.factorize(pairs // span)[0]
-        sizes = np.bincount(stratum_of)
-        df = len(pairs) - len(sizes)
-        if df < 1:
-            name = self.cluster or self.strata
-            where = "each stratum" if self.strata else "the sample"
-            raise DataError(f"{name!r} gives {where} one cluster, so no standard error can be estimated.")
-
-        parts = [f"{len(pairs):,} clusters of {self.cluster}"] if self.cluster else []
-        parts += [f"{len(sizes):,} strata of {self.strata}"] if self.strata else []
-        lonely = int((sizes == 1).sum())
-        notes += (f"Strata with one cluster ({lonely}) are centred at the grand mean.",) if lonely else ()
-        kind = ", ".join(["clustered"] * bool(self.cluster) + ["stratified"] * bool(self.strata))
-        description = f"{' in '.join(parts)}; t with {df:,} df"
+        units = Units(None, None, "robust (sandwich)" if self.cov_type != "hessian" else "inverse Hessian")
+        if len(self.ways) > 1:
+            units = crossed_units(table, mask, self.ways)
+        elif self.id_columns:
+            # Stata's regress and fixest know only of the rows that they fit.
+            whole = self.cov_type != "HC1" or self.strata is not None
+            units = nested_units(table, mask, next(iter(self.ways), None), self.strata, whole)
         return Survey(
             weights,
             self.weights,
-            Clusters(ids, stratum_of),
+            units.grouping,
             self.cov_type,
-            df,
+            units.df,
             mask.keep,
             table.index,
-            description,
-            notes,
-            kind,
+            units.description,
+            stray_codes(table, mask) + units.notes,
+            ", ".join(["clustered"] * bool(self.ways) + ["stratified"] * (self.strata is not None)),
         )
-
-
-def _codes(table: Table, name: str) -> np.ndarray:
-    """An integer for each distinct label, and -1 where it is missing."""
-    return pd.factorize(table.ids(name))[0]

@@ -1,5 +1,6 @@
 """Reads single columns of any data frame as floats or as categories."""
 
+import copy
 import datetime
 import difflib
 from collections.abc import Collection, Mapping
@@ -29,6 +30,7 @@ class Table:
 
     Attributes:
         index: the rows' labels, for results that have one value a row.
+        origin: (n,) the row of the data that each one comes from, or a slice of them all.
     """
 
     def __init__(self, data: Any, missing_codes: MissingCodes = None, *, new: bool = False) -> None:
@@ -40,7 +42,9 @@ class Table:
         self._missing_codes: Any = missing_codes
         self._stored: dict[str, pd.Series] = {}
         self._values: dict[str, Column] = {}
-        self.rows = len(self.index)
+        self._codes: dict[str, np.ndarray] = {}
+        self.rows = self.given_rows = len(self.index)
+        self.origin: np.ndarray | slice = slice(None)
         if self.rows == 0:
             raise DataError("The data have no rows.")
         for name in missing_codes if isinstance(missing_codes, Mapping) and not new else ():
@@ -52,6 +56,13 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self._places)
+
+    def repeated(self, counts: np.ndarray) -> "Table":
+        """The same table with each row so many times."""
+        table, origin = copy.copy(self), np.repeat(np.arange(self.rows), counts)
+        table.rows, table.index, table.origin = len(origin), self.index[origin], origin
+        table._stored, table._values, table._codes = {}, {}, {}
+        return table
 
     def require(self, name: str) -> None:
         if not isinstance(name, str):
@@ -69,9 +80,10 @@ class Table:
             raise DataError(f"The data have {len(places)} columns named {name!r}.")
         if name not in self._stored:
             try:
-                self._stored[name] = _with_true_zeros(self._column(places[0]))
+                series = _with_true_zeros(self._column(places[0]))
             except (ArrowException, UnicodeError) as error:
                 raise DataError(f"Column {name!r} cannot be read: {error}") from error
+            self._stored[name] = series if isinstance(self.origin, slice) else pd.Series(series.array[self.origin])
         return self._stored[name]
 
     def series(self, name: str, *, measured: bool = True) -> pd.Series:
@@ -109,6 +121,13 @@ class Table:
                 "Load the column as text or as whole numbers."
             )
         return stripped_text(series) if pd.api.types.is_string_dtype(series.dtype) else series
+
+    def codes(self, name: str) -> np.ndarray:
+        """(n,) a number from 0 for each of a column's `ids`, and -1 where it is missing."""
+        self.require(name)
+        if name not in self._codes:
+            self._codes[name] = pd.factorize(self.ids(name))[0]
+        return self._codes[name]
 
     def numeric_variables(self) -> dict[str, np.ndarray]:
         """Those that have been read so far."""

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from censjax.core.arrays import add_at
-from censjax.core.inference.sandwich import Clusters
+from censjax.core.inference.sandwich import Grouping
 
 Blocks: TypeAlias = Callable[[], Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | slice]]]
 """Gives scores (p, B), roots (p, B) of the rows' information and positions (B,). All information adds up to I."""
@@ -25,7 +25,7 @@ def enlargement(leverage: np.ndarray) -> np.ndarray:
 
 
 def clustered_meat(
-    blocks: Blocks, clusters: Clusters, total: Callable[[np.ndarray], np.ndarray] | None = None
+    blocks: Blocks, clusters: Grouping, total: Callable[[np.ndarray], np.ndarray] | None = None
 ) -> np.ndarray:
     """(p, p) Bell and McCaffrey's: each cluster's total is divided by the root of I less its information.
 

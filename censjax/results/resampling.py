@@ -41,6 +41,8 @@ def bootstrap_draws(
     """(reps, k) changes in the estimates. Without a source of refits, they follow the rows' influence."""
     if not isinstance(reps, Integral) or reps < 1:
         raise OptionError(f"reps must be a positive whole number, not {reps!r}.")
+    if not isinstance(survey.clusters, Clusters | None):
+        raise OptionError("The bootstrap draws rows or clusters, so it does not suit clusters in several ways.")
     rows = len(survey.weights)
     with computing():
         key = jax.random.key(seed)

@@ -1,11 +1,12 @@
-"""Sandwich covariances, for independent rows and for clusters within strata."""
+"""Sandwich covariances, for independent rows, for clusters within strata and for clusters in several ways."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 
 from censjax.core.arrays import Array, add_at, namespace
+from censjax.core.solve.newton import equilibrate
 
 
 class Clusters(NamedTuple):
@@ -20,8 +21,35 @@ class Clusters(NamedTuple):
     strata: Array
 
 
+class Crossed(NamedTuple):
+    """Clusters in several ways. `ids` and `strata` are those of the G cells in which the ways intersect.
+
+    Attributes:
+        groups: (T, G) each cell's cluster in each way, and in each intersection of ways.
+        signs: (T,) +1 for an odd number of ways, and -1 for an even one.
+        fewest: the number of clusters of the way that has the fewest.
+    """
+
+    ids: Array
+    strata: Array
+    groups: Array
+    signs: Array
+    fewest: Array
+
+    def spread(self, totals: Array) -> Array:
+        """Cameron, Gelbach and Miller's variance (p, p) of the sum of the cells' totals (p, G)."""
+        xp = namespace(totals, self)
+        sums = (add_at(xp.zeros_like(totals), group, totals) for group in self.groups)
+        parts = xp.stack([own @ own.T for own in sums]) * (self.fewest / (self.fewest - 1))
+        return _reflected(xp.tensordot(self.signs, parts, 1), parts.sum(axis=0))
+
+
+Grouping: TypeAlias = Clusters | Crossed
+"""How a sample's rows depend on each other. `ids` gives each row's unit, and `strata` has one entry a unit."""
+
+
 def meat(
-    scores: Iterable[tuple[Array, Array]], clusters: Clusters | None, total: Callable[[Array], Array] = lambda own: own
+    scores: Iterable[tuple[Array, Array]], clusters: Grouping | None, total: Callable[[Array], Array] = lambda own: own
 ) -> Array:
     """Estimate the variance (p, p) of a sum of scores.
 
@@ -40,11 +68,24 @@ def meat(
         totals = xp.zeros((len(block), count)) if totals is None else totals
         totals = add_at(totals, clusters.ids[positions], block)
     totals = total(totals)
+    if not isinstance(clusters, Clusters):
+        return clusters.spread(totals)
 
     peers = add_at(xp.zeros((1, count)), clusters.strata, xp.ones((1, count)))[0, clusters.strata]
     stratum_means = add_at(xp.zeros_like(totals), clusters.strata, totals)[:, clusters.strata] / peers
     centred = totals - xp.where(peers > 1, stratum_means, totals.mean(axis=1, keepdims=True))
     return (centred * (peers / xp.maximum(peers - 1, 1))) @ centred.T
+
+
+def _reflected(variance: Array, reference: Array) -> Array:
+    """Turn the sign of each negative variance. Judging those beside `reference` makes them the same in any coding."""
+    xp = namespace(variance)
+    scaled, scale = equilibrate(reference)
+    sizes, axes = xp.linalg.eigh(scaled)
+    roots = xp.sqrt(xp.maximum(sizes, 1e-12))
+    white, back = axes / roots / scale[:, None], axes * roots * scale[:, None]
+    shares, axes = xp.linalg.eigh(white.T @ variance @ white)
+    return variance - 2 * (back @ axes * xp.minimum(shares, 0.0)) @ (back @ axes).T
 
 
 def flat_directions(hessian: Array, flat: float) -> Array:

@@ -18,7 +18,6 @@ from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.table import Table
 from censjax.results.comparison import CensoredComparison
 from censjax.results.result import Result
 
@@ -47,7 +46,7 @@ def compare_censored(
             'compare needs a sandwich, not cov_type="hessian", as most of its estimators fit a misspecified model.'
         )
     options = ModelOptions(formula, family, missing, proxy, censoring, missing_codes=missing_codes)
-    table = Table(data, missing_codes)
+    table = survey.table(data, missing_codes)
     sample, selection = prepare(Specification(options, caller_scope()), table, survey, "auto")
     evidence, supplied = Evidence(sample), substitute is not None or known_mean is not None
     default = mle_result(default_evidence(evidence, selection), "auto")

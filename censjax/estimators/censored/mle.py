@@ -16,7 +16,6 @@ from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.files.parquet import Stream
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.table import Table
 from censjax.results.censored.result import MLEResult
 from censjax.runtime.devices import check_devices
 
@@ -85,7 +84,7 @@ def mle(
     if isinstance(data, Stream) or devices == "all":
         sample = prepare_parts(specification, data, survey, dist, devices)
     else:
-        sample, _ = prepare(specification, Table(data, missing_codes), survey, dist)
+        sample, _ = prepare(specification, survey.table(data, missing_codes), survey, dist)
         sample = replace(sample, reduction=sample.reduction.sharded()) if devices else sample
     evidence = Evidence(sample, components and int(components), solver, int(seed), quantile and float(quantile))
     result = mle_result(evidence, "quantile" if quantile else dist, allow_unconverged)

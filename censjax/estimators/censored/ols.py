@@ -9,7 +9,6 @@ from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.table import Table
 from censjax.results.censored.ols import OLSResult
 from censjax.results.result import Test
 
@@ -59,7 +58,7 @@ def ols(
             "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "
             'estimate, ask for method="naive" or method="complete_case".'
         )
-    prepared = prepare(specification, Table(data, missing_codes), survey, "free")
+    prepared = prepare(specification, survey.table(data, missing_codes), survey, "free")
     return Treatments(*prepared, substitute, known_mean, assume or "normal").result(method or "complete_case")
 
 
@@ -75,5 +74,5 @@ def censoring_bias_test(
     specification = Specification(ModelOptions(formula), caller_scope())
     if specification.endogenous:
         raise FormulaError("This test rests on complete cases, which are inconsistent with an endogenous regressor.")
-    sample, selection = prepare(specification, Table(data, missing_codes), survey, "free")
+    sample, selection = prepare(specification, survey.table(data, missing_codes), survey, "free")
     return Treatments(sample, selection).bias_contrast().test(sample.order if terms is None else terms)

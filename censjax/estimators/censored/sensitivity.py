@@ -15,7 +15,6 @@ from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.table import Table
 
 
 def sensitivity(
@@ -59,7 +58,7 @@ def sensitivity(
         raise OptionError("independent= takes probabilities from 0 to under 1.")
 
     options = ModelOptions(formula, family, missing, proxy, censoring, regressor_variance, error_variance)
-    table, scope = Table(data, missing_codes), caller_scope()
+    table, scope = survey.table(data, missing_codes), caller_scope()
     specification, rows = Specification(options, scope), []
     j, written = specification.limited(variable), specification.select(table, survey)
     for value in values.tolist():

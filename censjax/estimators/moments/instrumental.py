@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from censjax.core.arrays import add_at
-from censjax.core.inference.sandwich import Clusters, meat
+from censjax.core.inference.sandwich import Grouping, meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.errors import IdentificationError
 from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
@@ -40,7 +40,7 @@ class Partialled:
     columns: np.ndarray
     coefficients: np.ndarray
     leveraged: bool
-    clusters: Clusters | None
+    clusters: Grouping | None
 
     def purged(self, instruments: np.ndarray) -> np.ndarray:
         """An orthonormal basis for what some instruments (l, n) add to the controls."""
@@ -60,7 +60,7 @@ class Partialled:
         if self.clusters is None:
             return enlargement(self._leverage + np.einsum("ln,ln->n", lever, purged))
         # A cluster's leverage is taken along the instruments, where dummies that are nested in it have none.
-        (basis, weights, inverse), (ids, strata) = self.regression, self.clusters
+        (basis, weights, inverse), (ids, strata) = self.regression, self.clusters[:2]
         fitted, whole = np.zeros((2, len(strata)))
         for share in lever:
             controls, own = (add_at(np.zeros((len(part), len(strata))), ids, part * share) for part in (basis, purged))

@@ -17,7 +17,6 @@ from censjax.inputs.moments.bandwidths import Bandwidth, Smoothing
 from censjax.inputs.moments.function_model import RowCallable, read_function_model
 from censjax.inputs.moments.linear_model import LinearModel, read_linear_model
 from censjax.inputs.options import FitOptions, read_options
-from censjax.inputs.table import Table
 from censjax.results.moments.result import SELResult
 from censjax.runtime.progress import fitting
 
@@ -64,7 +63,7 @@ def sel(
         solver, allow_unconverged, shared: as in `mle`.
     """
     (survey, missing_codes), smoothing = read_options(sel, shared), Smoothing(bandwidth, kernel, anchors)
-    options, table = NuisanceOptions(missing, response, nuisance), Table(data, missing_codes)
+    options, table = NuisanceOptions(missing, response, nuisance), survey.table(data, missing_codes)
     if missing == "drop" and (auxiliary is not None or (response, nuisance) != ("observed", "auto")):
         raise OptionError('missing="drop" uses no auxiliary, response or nuisance option. Leave them out.')
     if missing == "ipw" and survey.cov_type == "hessian":

@@ -6,7 +6,7 @@ so that each part then gives the same ones, and it serves the solver's early ste
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from censjax.core.inference.sandwich import Clusters
 from censjax.errors import CensjaxError, DataError, FormulaError, IdentificationError, OptionError
 from censjax.inputs.censored.gathering import Moments, SortedRows
 from censjax.inputs.censored.sample import Sample, assemble, model_of
@@ -23,6 +22,7 @@ from censjax.inputs.censored.variables import Bracket
 from censjax.inputs.files.parquet import Stream
 from censjax.inputs.formula.expressions import check_levels
 from censjax.inputs.formula.functions import Category
+from censjax.inputs.formula.names import free_names
 from censjax.inputs.formula.syntax import expressions
 from censjax.inputs.rows import NoRowsError, RowAccount, RowMask
 from censjax.inputs.stray_codes import stray_codes
@@ -44,9 +44,8 @@ class _PartSurvey(SurveyOptions):
         weights = self.raw_weights(table, mask) / self.mean_weight
         return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, "")
 
-    def units(self, table: Table, mask: RowMask) -> pd.DataFrame:
-        names = dict.fromkeys(name for name in (self.strata, self.cluster) if name is not None)
-        return pd.DataFrame({name: table.ids(name).array[mask.keep] for name in names})
+    def units(self, table: Table, rows: np.ndarray | slice) -> pd.DataFrame:
+        return pd.DataFrame({name: table.ids(name).array[rows] for name in self.id_columns})
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,10 @@ class Parts:
     def columns(self) -> set[str]:
         """The names that the model may read."""
         codes, survey = self.specification.options.missing_codes, self.survey
-        named = {survey.weights, survey.cluster, survey.strata, *(codes if isinstance(codes, Mapping) else ())}
+        named = {survey.weights, survey.freq_weights, *survey.id_columns}
+        named |= set(codes if isinstance(codes, Mapping) else ())
+        if survey.subset and survey.subset.condition:
+            named |= {node.id for node in free_names(survey.subset.condition.tree)}
         return self.specification.names | {name for name in named if name is not None}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,11 +99,13 @@ class Parts:
         """With `unusable`, a part that has no row to fit gives its `Table`."""
         codes = self.specification.options.missing_codes
         for frame in self.data.frames(self.columns.__contains__) if isinstance(self.data, Stream) else [self.data]:
+            table = None
             try:
-                selection = self.specification.select(table := Table(frame, codes), self.survey, fitting=False)
+                table = self.survey.table(frame, codes)
+                selection = self.specification.select(table, self.survey, fitting=False)
             except NoRowsError as error:
                 dropped.update(error.dropped)
-                yield from [table] * unusable
+                yield from [table] * (unusable and table is not None)
             else:
                 dropped.update(selection.mask.account({}).dropped)
                 yield selection
@@ -118,7 +122,7 @@ class Parts:
             )
             if self.units is not None:
                 # A row's position is then its cluster, which is all that the sandwich asks of it.
-                ids = self.units.get_indexer(pd.MultiIndex.from_frame(self.survey.units(part.table, part.mask)))
+                ids = self.units.get_indexer(pd.MultiIndex.from_frame(self.survey.units(part.table, part.mask.keep)))
                 groups = tuple(replace(g, positions=[ids[places] for places in g.positions]) for g in groups)
             yield tuple(replace(group, sharded=self.devices is not None) for group in groups)
 
@@ -127,12 +131,14 @@ def prepare_parts(
     specification: Specification, data: Any, options: SurveyOptions, dist: str, devices: str | None
 ) -> Sample:
     """A sample whose own rows are the reference ones, and whose passes run over all the parts."""
-    if options.strata is not None and options.cluster is None:
+    if options.strata is not None and not options.ways:
         raise OptionError("Rows that are streamed or spread over hosts can be stratified only together with cluster=.")
-    parts = Parts(specification.restarted(), data, _PartSurvey(*astuple(options)), devices)
+    _require_row_by_row(options)
+    parts = Parts(specification.restarted(), data, _PartSurvey(**vars(options)), devices)
     size = data.rows if isinstance(data, Stream) else Table(data).rows
     stride = max(1, size * (jax.process_count() if devices == "all" else 1) // _REFERENCE_ROWS)
     census, _ = parts.over_all(lambda part: _census(parts, part, stride), unusable=True)
+    _require_row_by_row(options)
     frame = pd.concat([frame for frame, _ in census], ignore_index=True)
     complete, rows = np.sum([counts for _, counts in census], axis=0)
 
@@ -146,13 +152,19 @@ def prepare_parts(
     whole: dict[str, Any] = {}
 
     def measure(_: SortedRows, among_complete: bool) -> Moments:
-        def of_part(part: Selection) -> tuple[Moments, Counter[str], pd.DataFrame]:
+        def of_part(part: Selection | Table) -> tuple:
+            """The units of all the part's rows and, if it has some to fit, their moments, fates and units."""
+            design = parts.survey.units(part if isinstance(part, Table) else part.table, slice(None))
+            if isinstance(part, Table):
+                return (design.drop_duplicates(),)
             own = specification.encode(part)
             moments = SortedRows(specification, own, model_of(specification, {})).moments(among_complete)
-            return moments, Counter(own.rows.used), parts.survey.units(part.table, part.mask).drop_duplicates()
+            fitted = parts.survey.units(part.table, part.mask.keep)
+            return design.drop_duplicates(), moments, Counter(own.rows.used), fitted.drop_duplicates()
 
-        found, whole["dropped"] = parts.over_all(of_part)
-        moments, used, units = zip(*found, strict=True)
+        found, whole["dropped"] = parts.over_all(of_part, unusable=True)
+        moments, used, units = zip(*(part[1:] for part in found if len(part) > 1), strict=True)
+        whole["design"] = pd.concat([part[0] for part in found]).drop_duplicates()
         whole["used"], whole["units"] = sum(used, Counter()), pd.concat(units).drop_duplicates()
         whole["weight"] = sum(sum(part.weights.values()) for part in moments)
         return Moments.of_parts(moments)
@@ -166,7 +178,7 @@ def prepare_parts(
             f"{sample.column!r} predicts {sample.what} perfectly, so its coefficient has no finite estimate. "
             "Remove the rows that it singles out."
         )
-    survey = _whole_survey(options, whole["units"])
+    survey = _whole_survey(options, whole["units"], whole["design"])
     where = f"In a subsample of {selection.mask.count:,} rows: " * int(selection.mask.count < rows)
     notes = [where + note for note in (*reference.notes, *stray_codes(selection.table, selection.mask))]
     notes += [*survey.notes, *sample.data.notes[len(reference.notes) :]]
@@ -207,9 +219,17 @@ def _some_rows(parts: Parts, table: Table, rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({name: table.stored(name).iloc[rows].reset_index(drop=True) for name in names})
 
 
-def _whole_survey(options: SurveyOptions, units: pd.DataFrame) -> Survey:
-    """The design, with one row for each cluster."""
-    table = Table(units if len(units) else {"": [0]})
-    survey = replace(options, weights=None).read(table, RowMask(table.rows))
-    clusters = survey.clusters and Clusters(np.arange(table.rows), survey.clusters.strata[survey.clusters.ids])
-    return replace(survey, weight_name=options.weights, clusters=clusters)
+def _whole_survey(options: SurveyOptions, fitted: pd.DataFrame, design: pd.DataFrame) -> Survey:
+    """The design, with one row for each `fitted` cluster. `design` lists the clusters of all the rows."""
+    table = Table(pd.concat([fitted, design]) if len(fitted) else {"": [0]})
+    mask = RowMask(table.rows)
+    mask.drop(np.arange(table.rows) >= max(len(fitted), 1), "")
+    return replace(replace(options, weights=None).read(table, mask), weight_name=options.weights)
+
+
+def _require_row_by_row(options: SurveyOptions) -> None:
+    if options.subset and not options.subset.is_row_by_row:
+        raise OptionError(
+            "For rows that are streamed or spread over hosts, subset must be a condition on each row alone, such as "
+            '"age >= 65".'
+        )

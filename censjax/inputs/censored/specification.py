@@ -200,7 +200,7 @@ class Specification:
 
     def select(self, table: Table, survey: SurveyOptions, fitting: bool = True, outcome: bool = True) -> Selection:
         """Read the columns, and drop the rows that lack one. New data are not for `fitting`, and may lack `outcome`."""
-        mask, encoder, scope = RowMask(table.rows), self.encoder, self.encoder.scope
+        mask, encoder, scope = survey.mask(table), self.encoder, self.encoder.scope
         markers = {j: marker for j, marker in self.markers.items() if outcome or j < self.count}
         left = encoder.read([self.formula.outcome] * (outcome and self.count not in markers), table, mask)
         right, others = encoder.read(self.plain_terms, table, mask), dict[str, Column]()

@@ -12,7 +12,7 @@ from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
 from censjax.inputs.moments.basis import Basis, orthonormal
 from censjax.inputs.moments.conditioning import Conditioning
-from censjax.inputs.rows import Missing, RowAccount, RowMask
+from censjax.inputs.rows import Missing, RowAccount
 from censjax.inputs.survey import Survey, SurveyOptions
 from censjax.inputs.table import Column, Table, is_missing
 
@@ -66,7 +66,7 @@ class MomentRows:
         self._auxiliary = {name: table.values(name) for name in names}
         self._gaps = {name: is_missing(column) for name, column in endogenous.items()}
         self.notes: tuple[str, ...] = ()
-        self.mask = RowMask(table.rows)
+        self.mask = survey.mask(table)
         self.mask.drop_missing({**exogenous, **self._auxiliary})
         survey.drop_unusable(table, self.mask)
         for name, gaps in self._gaps.items():

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from censjax.core.inference.sandwich import Clusters
+from censjax.core.inference.sandwich import Grouping
 
 SMALLEST = 20
 """The fewest effective rows, for each moment, that an automatic neighbourhood holds."""
@@ -77,7 +77,7 @@ class Sizing:
         return 2.0 if self.cautious else max(0.5 * (self.effective_rows / self.moments) ** 0.4, 2.0)
 
 
-def design_effect(columns: Iterable[np.ndarray], clusters: Clusters | None) -> float:
+def design_effect(columns: Iterable[np.ndarray], clusters: Grouping | None) -> float:
     """1 + (m - 1) r, for clusters of m rows and the largest correlation r of a conditioning variable within them."""
     if clusters is None:
         return 1.0

@@ -1,0 +1,50 @@
+"""Simulated surveys and panels. `references/designs.py` stores other packages' answers for the same rows."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+
+def survey_frame(strata=12, size=25, seed=0):
+    """Two clusters in each stratum, with x censored below 0. `area` follows the clusters, and `count` has `years`."""
+    rng, n = np.random.default_rng(seed), 2 * strata * size
+    cluster = np.repeat(np.arange(2 * strata), size)
+    w, v, e = rng.normal(size=(3, n))
+    x, years = 0.8 + 0.5 * w + v, rng.uniform(0.5, 4, n)
+    y = 1 + x - 0.5 * w + e + 0.7 * rng.normal(size=2 * strata)[cluster]
+    columns = {"y": y, "x": np.maximum(x, 0), "w": w, "z": v + rng.normal(size=n) / 2, "years": years}
+    columns |= {"sick": 1.0 * (y + rng.logistic(size=n) > 2), "count": rng.poisson(years * np.exp(0.4 * x - 0.3 * w))}
+    columns |= {"age": rng.integers(20, 90, n), "area": cluster % 3, "wt": rng.uniform(0.5, 3, n)}
+    return pd.DataFrame(columns | {"stratum": cluster // 2, "psu": cluster % 2, "unit": cluster})
+
+
+def panel_frame(people=120, periods=6, seed=0, kept=0.85):
+    """y = x - 0.5 w + effects + e. `q` is endogenous, with the instrument z. Some rows are absent."""
+    rng, n = np.random.default_rng(seed), people * periods
+    person, year = np.divmod(np.arange(n), periods)
+    own, trend = rng.normal(size=people)[person], np.sin(year)
+    w, v, e, z, u = rng.normal(size=(5, n))
+    x, q, years = 0.5 * own + 0.3 * trend + v, z + own + 0.6 * e + 0.8 * u, rng.uniform(0.5, 4, n)
+    index = x - 0.5 * w + own + 0.5 * trend
+    columns = {"y": index + e, "x": x, "w": w, "z": z, "q": q, "r": q - 0.5 * w + own + trend + e, "years": years}
+    columns |= {"sick": 1.0 * (index + rng.logistic(size=n) > 0), "count": rng.poisson(years * np.exp(index / 2 - 1))}
+    columns |= {"person": person, "year": 2000 + year, "firm": rng.integers(max(people // 8, 2), size=n)}
+    columns |= {"wt": rng.uniform(0.5, 3, n), "own": own}
+    return pd.DataFrame(columns)[rng.random(n) < kept].reset_index(drop=True)
+
+
+@cache
+def _stored():
+    return json.loads((Path(__file__).parent / "data/design_reference.json").read_text())
+
+
+def assert_matches(fit, name, errors=1e-6):
+    """Compare a fit with a stored answer, which is returned."""
+    answer = _stored()[name]
+    terms = [term.replace("(Intercept)", "Intercept") for term in answer["terms"]]
+    np.testing.assert_allclose(fit.params[terms], answer["estimates"], rtol=1e-6)
+    np.testing.assert_allclose(fit.bse[terms], answer["errors"], rtol=errors)
+    return answer
