@@ -110,6 +110,7 @@ _SMOOTHING = {
     "auxiliary": Option("COLUMN,...", "columns outside the model that predict response or missing values", _words),
     "nuisance": Option("HOW", "how response and missing values are predicted: auto (default), kernel or series"),
     "kernel": Option("NAME", "gaussian, epanechnikov, triangular or uniform"),
+    "divergence": Option("NAME", "the inner problem: empirical (default), euclidean or exponential"),
     "bandwidth": Option("H", "auto (default), or in the variables' units: 0.5 or 0.5,2 or age=2,pay=0.5", _bandwidth),
     "anchors": Option(
         "N",

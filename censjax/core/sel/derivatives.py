@@ -10,9 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from censjax.core.arrays import Array
+from censjax.core.sel.divergences import tilted_distance
+from censjax.core.sel.euclidean import Windows, euclidean_derivatives
 from censjax.core.sel.multipliers import (
     Inner,
     fenced,
+    inner_problem,
     inside_hull,
     is_safe_step,
     pairs,
@@ -57,7 +60,11 @@ def sel_derivatives(
 
     For other moments, the Hessian of that gradient's inner product with them must be added.
     """
-    outer, size = near.anchors.weights, len(params)
+    if near.divergence == "euclidean":
+        found, pull = euclidean_derivatives(near, moments, jacobian)
+        memory = Memory(params, found.memory[0], found.memory[1], memory.scale, jnp.ones_like(memory.solved))
+        return found._replace(memory=jax.lax.stop_gradient(memory)), pull
+    outer, size, tilts = near.anchors.weights, len(params), near.divergence == "exponential"
     change = jnp.einsum("qpm,p->qm", memory.response, params - memory.params) * (outer > 0)
     guess = memory.multipliers + change
     # A long extrapolation, or one from outside the hull, is a worse start than zero.
@@ -66,28 +73,41 @@ def sel_derivatives(
     # Near the end of a search θ barely moves, and the extrapolation needs no pass over the data.
     settled = memory.solved & is_safe_step(guess, jnp.abs(change).max(axis=1, keepdims=True), moments)
     multipliers, solved = solve_multipliers(near, moments, start, memory.scale, settled)
+    outer = _outer_weights(near, moments, multipliers, memory.scale)
 
     def term(w: Array, anchors: tuple[Array, Array], rows: tuple[Array, Array]) -> tuple[Any, Any]:
         (multipliers, outer), (moments, jacobian) = anchors, rows
-        tile, weighted = pairs(w, multipliers, moments), multipliers * outer
+        tile, weighted = pairs(w, multipliers, moments, near.divergence), multipliers * outer
         both = jnp.concatenate([jacobian, moments[:, None]], axis=1)
         plain, tilted = row_sums(tile.slope, both), row_sums(tile.bend, moments[:, None, None] * both)
         inner = Inner(tile.value.sum(axis=1), plain[:, size], tilted[:, :, size])
         mixed = plain[:, :size] - (tilted[:, :, :size] * multipliers[:, None]).sum(axis=1)
-        return (inner, mixed), (weighted @ tile.slope, (weighted[:, None] * multipliers) @ tile.bend)
+        rise = (plain[:, :size] * multipliers[:, None]).sum(axis=0) if tilts else None
+        return (inner, mixed, rise), (weighted @ tile.slope, (weighted[:, None] * multipliers) @ tile.bend)
 
-    (inner, mixed), (pull, stiffness) = near.sweep(term, (multipliers, outer), (moments, jacobian))
+    (inner, mixed, rise), (pull, stiffness) = near.sweep(term, (multipliers, outer), (moments, jacobian))
     inner = fenced(inner, multipliers, memory.scale)
     # One more inner Newton step, taken on paper, squares the error that the inner tolerance leaves.
     step, response = solve_each(inner.curvature, inner.gradient) * solved, solve_each(inner.curvature, mixed)
-    value = -outer @ (inner.value + 0.5 * (inner.gradient * step).sum(axis=0))
+    distance, inside = inner.value + 0.5 * (inner.gradient * step).sum(axis=0), inside_hull(multipliers, memory.scale)
     gradient = -jnp.einsum("qpn,qn->p", jacobian, pull) - jnp.einsum("qpm,qm->p", mixed, step * outer)
     hessian = jnp.einsum("qpn,qrn->pr", jacobian, (stiffness[:, :, None] * jacobian).sum(axis=1))
     hessian -= jnp.einsum("qpm,qrm->pr", mixed * outer, response)
+    if tilts:
+        distance, slope, within = tilted_distance(distance)
+        hessian, inside = hessian - (rise * (outer * slope)) @ rise.T, inside & within
+        step, response = jnp.where(within, step, -multipliers), response * within
 
     memory = Memory(params, (multipliers + step) * solved, response, memory.scale, solved)
-    exact = inside_hull(multipliers, memory.scale).all() & solved.all()
+    value, exact = -near.anchors.weights @ distance, inside.all() & solved.all()
     return Derivatives(value, gradient, (hessian + hessian.T) / 2, jax.lax.stop_gradient(memory), exact), -pull
+
+
+def _outer_weights(near: Neighbourhoods, moments: Array, multipliers: Array, scale: Array) -> Array:
+    """(M,) the objective's derivative in minus each inner maximum."""
+    if near.divergence != "exponential":
+        return near.anchors.weights
+    return near.anchors.weights * tilted_distance(inner_problem(near, moments, multipliers, scale).value)[1]
 
 
 def local_fit(near: Neighbourhoods, moments: Array, jacobian: Array) -> tuple[Array, Array, Array]:
@@ -101,6 +121,9 @@ def local_fit(near: Neighbourhoods, moments: Array, jacobian: Array) -> tuple[Ar
 def implied_instruments(near: Neighbourhoods, moments: Array, jacobian: Array) -> Array:
     """a_j = Σ_i ω_i w_ij D_i'Ω_i⁻¹, (q, p, N). To first order SEL solves Σ_j a_j ρ_j = 0."""
     _, slopes, variances = local_fit(near, moments, jacobian)
+    if near.divergence == "euclidean":
+        windows = Windows.of(near, moments, jacobian[:, :0])
+        variances = windows.covariance[:, :, 0] / windows.factor
     return spread_over_rows(near, solve_each(variances, slopes))
 
 
@@ -116,9 +139,11 @@ def exact_scores(near: Neighbourhoods, moments: Array, jacobian: Array, memory: 
 
     def term(w: Array, anchors: tuple[Array, Array], moments: Array) -> tuple[None, Array]:
         multipliers, both = anchors
-        return None, both @ pairs(w, multipliers, moments).slope
+        slope = w if near.divergence == "euclidean" else pairs(w, multipliers, moments, near.divergence).slope
+        return None, both @ slope
 
-    both = jnp.concatenate([memory.multipliers[:, None], memory.response], axis=1) * near.anchors.weights
+    outer = _outer_weights(near, moments, memory.multipliers, memory.scale)
+    both = jnp.concatenate([memory.multipliers[:, None], memory.response], axis=1) * outer
     sums = near.sweep(term, (memory.multipliers, both), moments)[1]
     return -(jacobian * sums[:, :1] + sums[:, 1:] * (moments + extra)[:, None]).sum(axis=0)
 

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from censjax.core.arrays import Array, require_x64
 from censjax.core.inference.intervals import Profiles, ProfileSets, profile_sets
 from censjax.core.inference.sandwich import Clusters, meat
+from censjax.core.sel.divergences import measured_by, reported, tilted_distance
+from censjax.core.sel.euclidean import Windows
 from censjax.core.sel.missing import Missing
 from censjax.core.sel.multipliers import inner_problem, inside_hull, moment_scale, solve_each, solve_multipliers
 from censjax.core.sel.neighbours import Neighbourhoods
@@ -56,13 +58,16 @@ def sel_objective(
     *,
     missing: Missing | None = None,
     strict: bool = False,
+    divergence: str = "empirical",
 ) -> Array:
     """SEL(θ) = -Σ_i ω_i max_λ Σ_j w_ij log(1 + λ'ρ_j(θ)), differentiable to any order.
 
     Where zero is outside a neighbourhood's convex hull the true value is minus infinity. That is returned
     if `strict`. Otherwise the neighbourhood counts about -16, with a gradient that leads back to the hull.
+    The other values of `divergence` are those of `fit_sel`.
     """
     require_x64()
+    near = measured_by(near, divergence)
     return _objective(params, data, near, missing, moment=as_traced(moment, params, data), strict=strict)
 
 
@@ -82,6 +87,7 @@ def fit_sel(
     clusters: Clusters | None = None,
     solver: Solver = "newton",
     profiles: Profiles | None = None,
+    divergence: str = "empirical",
 ) -> SELFit:
     """Maximise SEL. Failure is reported in the result's `status`.
 
@@ -94,13 +100,14 @@ def fit_sel(
         clusters: the sampling design for `cov`.
         solver: see `solvers.approach`.
         profiles: the profile confidence sets to find.
+        divergence: "empirical" likelihood, "euclidean" likelihood or "exponential" tilting.
     """
     require_x64()
-    traced = as_traced(moment, start, data)
+    traced, near = as_traced(moment, start, data), measured_by(near, divergence)
     return _fit(start, data, near, missing, clusters, moment=traced, solver=solver, profiles=profiles)
 
 
-@partial(jax.jit, static_argnames=("solver", "profiles"))
+@partial(jax.jit, static_argnames=("solver", "profiles", "divergence"))
 def fit_linear_sel(
     y: Array,
     regressors: Array,
@@ -110,11 +117,12 @@ def fit_linear_sel(
     clusters: Clusters | None = None,
     solver: Solver = "newton",
     profiles: Profiles | None = None,
+    divergence: str = "empirical",
 ) -> SELFit:
     """`fit_sel` for the moment y - regressors @ params, with y (n,) and regressors (n, p). It is faster."""
     require_x64()
     _check_rows(y, near)
-    columns = jnp.column_stack([y, regressors]).astype(float).T
+    near, columns = measured_by(near, divergence), jnp.column_stack([y, regressors]).astype(float).T
     columns = near.arrange(columns if missing is None else missing.transform(columns))
     basis = whitener(jax.lax.stop_gradient(columns[1:] * jnp.sqrt(near.rows.mass)), 1.0)
     problem = SELProblem(LinearMoments(columns[0], basis @ columns[1:]), near)
@@ -138,7 +146,8 @@ def _report(
     params, cov = offset + jacobian @ solution.params, meat([(influence, problem.near.order)], clusters)
     frozen = SELProblem(jax.lax.stop_gradient(problem.moments), problem.near.frozen())
     sets = profile_sets(profiles, frozen.__call__, found, params, jacobian, inverse, cov)
-    return SELFit(params, cov, solution.derivatives.value, solution.converged, solution.status, solution.steps, sets)
+    value = reported(problem.near, solution.derivatives.value)
+    return SELFit(params, cov, value, solution.converged, solution.status, solution.steps, sets)
 
 
 def _inverse(hessian: Array) -> Array:
@@ -162,13 +171,19 @@ def _objective(
 ) -> Array:
     _check_rows(data, near)
     moments = _row_moments(moment, params, data, near.order, missing)()
+    if near.divergence == "euclidean":
+        windows = Windows.of(near, moments, moments[:, None][:, :0])
+        return jnp.where(strict & ~windows.varies, -jnp.inf, reported(near, windows.value(near)))
     scale = moment_scale(near, moments)
     multipliers, solved = solve_multipliers(near, moments, jnp.zeros((len(moments), len(near.anchors.weights))), scale)
     # One more Newton step squares the error that the inner tolerance leaves in the gradient.
     inner = inner_problem(near, moments, multipliers, scale)
     multipliers += jax.lax.stop_gradient(solve_each(inner.curvature, inner.gradient) * solved)
-    value = -near.anchors.weights @ inner_problem(near, moments, multipliers, scale).value
-    return jnp.where(strict & ~inside_hull(multipliers, scale).all(), -jnp.inf, value)
+    distance, inside = inner_problem(near, moments, multipliers, scale).value, inside_hull(multipliers, scale)
+    if near.divergence == "exponential":
+        distance, _, within = tilted_distance(distance)
+        inside &= within
+    return jnp.where(strict & ~inside.all(), -jnp.inf, -near.anchors.weights @ distance)
 
 
 @partial(jax.jit, static_argnames=("moment", "solver", "profiles"))

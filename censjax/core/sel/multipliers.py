@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from censjax.core.arrays import Array
+from censjax.core.sel.divergences import tilted_pairs
 from censjax.core.sel.neighbours import Neighbourhoods, row_sums
 
 # However small a row's weight, 1 + λ'ρ must stay positive. This curvature enforces that to 1e-8.
@@ -34,10 +35,12 @@ class Inner(NamedTuple):
     curvature: Array
 
 
-def pairs(w: Array, multipliers: Array, moments: Array) -> Pairs:
+def pairs(w: Array, multipliers: Array, moments: Array, divergence: str) -> Pairs:
     """Below a knot the logarithm continues as a parabola. At a true maximum 1 + λ'ρ ≥ w, so that changes nothing."""
-    level = 1 + sum(multiplier[:, None] * moment for multiplier, moment in zip(multipliers, moments, strict=True))
-    fixed = jax.lax.stop_gradient(w)
+    index = sum(multiplier[:, None] * moment for multiplier, moment in zip(multipliers, moments, strict=True))
+    if divergence == "exponential":
+        return Pairs(*tilted_pairs(w, index))
+    level, fixed = 1 + index, jax.lax.stop_gradient(w)
     knot = jnp.where(fixed > 0, jnp.maximum(fixed, jnp.sqrt(fixed / _WALL)), 1.0)
     base = jnp.where(level > knot, level, knot)
     inverse = 1 / base
@@ -85,7 +88,7 @@ def inner_problem(
     """The inner objectives at given multipliers. If only some are `active`, their values are left out."""
 
     def term(w: Array, multipliers: Array, moments: Array) -> tuple[Inner, None]:
-        tile = pairs(w, multipliers, moments)
+        tile = pairs(w, multipliers, moments, near.divergence)
         value = tile.value.sum(axis=1) if active is None else None
         return Inner(value, row_sums(tile.slope, moments), row_sums(tile.bend, moments[:, None] * moments)), None
 

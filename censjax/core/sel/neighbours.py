@@ -54,6 +54,7 @@ class Neighbourhoods:
         reversible: whether sweeps use loops of a fixed length, which reverse-mode autodiff needs.
         sample_size: n, or None if the shapes are padded to serve many sizes.
         scan: if given, it shares out the blocks of anchors. It takes a scan over some blocks, and their number.
+        divergence: what the inner problem minimises in each. See `divergences`.
     """
 
     rows: _Rows
@@ -67,6 +68,7 @@ class Neighbourhoods:
     reversible: bool = field(metadata={"static": True})
     sample_size: int | None = field(metadata={"static": True})
     scan: Callable[..., tuple[Any, Any]] | None = field(default=None, metadata={"static": True})
+    divergence: str = field(default="empirical", metadata={"static": True})
 
     def arrange(self, values: Array) -> Array:
         """Put an array (..., n) in the sorted order of the rows."""

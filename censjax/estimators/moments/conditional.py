@@ -7,13 +7,14 @@ import jax
 import numpy as np
 
 from censjax.core.arrays import on_accelerator, to_numpy
+from censjax.core.sel.divergences import TITLES
 from censjax.core.sel.missing import Missing
 from censjax.core.sel.neighbours import Neighbourhoods, padded_size
 from censjax.core.sel.problem import LinearMoments, RowMoments, SELProblem, linearise, unsorted_moments
 from censjax.core.solve.linear import whitener
 from censjax.core.solve.newton import Solution
 from censjax.core.solve.solvers import Solver, check_solver
-from censjax.errors import DataError, IdentificationError
+from censjax.errors import DataError, IdentificationError, check_choice
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
 from censjax.inputs.moments.bandwidths import Arrangement, Smoothing, build_neighbourhoods
@@ -44,17 +45,21 @@ class SolvedSEL:
 
 @dataclass(frozen=True)
 class Engine:
-    """The options that say where, and by which solver, the maximum is found."""
+    """The options that say which objective is maximised, where, and by which solver."""
 
     solver: Solver
     devices: str | None
+    divergence: str
 
     def __post_init__(self) -> None:
         check_solver(self.solver)
         check_devices(self.devices)
+        check_choice("divergence", self.divergence, tuple(TITLES))
 
     def place(self, problem: SELProblem) -> SELProblem:
-        near = replace(problem.near, scan=OverDevices(self.devices) if self.devices else None)
+        near = replace(
+            problem.near, scan=OverDevices(self.devices) if self.devices else None, divergence=self.divergence
+        )
         return jax.device_put(ThreadedProblem(problem.moments, near))
 
     def solve(self, problem: SELProblem, start: np.ndarray) -> Solution:

@@ -7,6 +7,7 @@ import numpy as np
 
 from censjax.core.arrays import to_numpy
 from censjax.core.inference.sandwich import meat
+from censjax.core.sel.divergences import TITLES, reported
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.core.sel.problem import unsorted_moments
 from censjax.estimators.convergence import require_convergence
@@ -77,9 +78,9 @@ def conditional_result(
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names
     state = SELState(model, data, nuisance.missing if nuisance else None, surface, baseline, influence, untransformed)
     return SELResult(
-        title="Conditional moment restriction, by smoothed empirical likelihood",
+        title=f"Conditional moment restriction, by {TITLES[problem.near.divergence]}",
         outcome=model.outcome if isinstance(model, LinearModel) else "moment function",
-        llf=min(float(solution.derivatives.value), 0.0),
+        llf=min(float(reported(problem.near, solution.derivatives.value)), 0.0),
         converged=bool(solution.converged),
         notes=notes,
         moments="conditional",

@@ -35,6 +35,7 @@ def sel(
     kernel: str | None = None,
     bandwidth: Bandwidth = "auto",
     anchors: str | int | None = "auto",
+    divergence: str = "empirical",
     solver: Solver = "newton",
     devices: str | None = None,
     allow_unconverged: bool = False,
@@ -50,7 +51,8 @@ def sel(
         start: for a function, a dict or other pytree of starting values.
         moments: for a formula, "auto" identifies an endogenous regressor by its excluded instruments alone, as
             precisely as is safe. "linear" takes the moments of two-stage least squares, and "conditional" the full
-            restriction. A function, a stated bandwidth or kernel, or instruments with no controls get the last.
+            restriction. A function, a stated bandwidth, kernel or divergence, or instruments with no controls get the
+            last.
         missing: "efficient" for the transformed moment, "ipw" for inverse-probability weighting, or "drop".
         response: "observed" if response may depend on all that is always seen, or "exogenous".
         auxiliary: columns outside the model that predict response or the missing values.
@@ -58,6 +60,8 @@ def sel(
         kernel: "gaussian", "epanechnikov", "triangular" or "uniform". With a fixed bandwidth the default is Gaussian.
         bandwidth: "auto", or a fixed one in the variables' own units: a number, or a list or dict of them.
         anchors: "auto", a count, or None for the exact sum over all rows.
+        divergence: what each neighbourhood minimises: "empirical" likelihood, "euclidean" likelihood or
+            "exponential" tilting.
         devices: "local" shares the anchors among this host's devices. With "all", every host of a
             `jax.distributed` job makes the same call, with the same data.
         solver, allow_unconverged, shared: as in `mle`.
@@ -70,9 +74,13 @@ def sel(
         raise OptionError('cov_type="hessian" cannot allow for the estimated weights of missing="ipw". Use "robust".')
 
     check_choice("moments", moments, ("auto", "linear", "conditional"))
-    engine, smoothed = Engine(solver, devices), smoothing.is_fixed or kernel is not None
+    engine, smoothed = Engine(solver, devices, divergence), smoothing.is_fixed or kernel is not None
     if moments == "linear" and (smoothed or callable(model)):
         raise OptionError('moments="linear" needs a formula, and takes no bandwidth or kernel.')
+    if divergence != "empirical" and moments == "linear":
+        raise OptionError('divergence= belongs to the conditional moments, so it cannot go with moments="linear".')
+    if divergence == "euclidean" and cov_type == "hessian":
+        raise OptionError('The Euclidean objective is no likelihood, so cov_type="hessian" is wrong. Use "robust".')
 
     with fitting():
         if callable(model):
@@ -91,16 +99,18 @@ def sel(
         if sample.incomplete:
             curves = Systems(read, sample, None).curves()
             nuisance_fit = estimate_nuisance(sample, options, np.array(list(read.incomplete.values())), curves)
-        if why := _why_conditional(moments, smoothed, read):
+        if why := _why_conditional(moments, smoothed, divergence, read):
             solved = solve_linear(read, sample, nuisance_fit, smoothing, engine)
             return conditional_result(read, sample, solved, options, why, allow_unconverged)
         return linear_result(fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves), options)
 
 
-def _why_conditional(moments: str, smoothed: bool, model: LinearModel) -> str | None:
+def _why_conditional(moments: str, smoothed: bool, divergence: str, model: LinearModel) -> str | None:
     if moments != "auto":
         return "as asked" if moments == "conditional" else None
     if smoothed:
         return "as a bandwidth or a kernel is stated"
+    if divergence != "empirical":
+        return "as a divergence is stated"
     only_constant = len(model.controls) == model.has_constant
     return "as there are instruments and no controls" if model.endogenous and only_constant else None
