@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from censjax.simulate.checkpoint import load_monte_carlo
     from censjax.simulate.designs import Design, design
     from censjax.simulate.engine import monte_carlo
+    from censjax.simulate.grid import MonteCarloGrid
     from censjax.simulate.replications import replicate
     from censjax.simulate.runs import MonteCarlo
 
@@ -55,6 +56,7 @@ __all__ = [
     "JointResult",
     "MLEResult",
     "MonteCarlo",
+    "MonteCarloGrid",
     "OLSResult",
     "OptionError",
     "PrecisionError",
@@ -93,6 +95,7 @@ _HOMES = {
     "design": "simulate.designs",
     "monte_carlo": "simulate.engine",
     "MonteCarlo": "simulate.runs",
+    "MonteCarloGrid": "simulate.grid",
     "load_monte_carlo": "simulate.checkpoint",
     "replicate": "simulate.replications",
     "CensoredComparison": "results.comparison",

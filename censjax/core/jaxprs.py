@@ -79,6 +79,18 @@ def _parts(value: Any, known: dict[int, bytes]) -> Iterator[bytes]:
         yield f"{value!r}{id(value) if isinstance(value, FunctionType | MethodType) else ''}".encode()
 
 
+def depends_on(program: ClosedJaxpr, argument: int) -> bool:
+    """Whether one argument of a program reaches any of its results."""
+    reached = {program.jaxpr.invars[argument]}
+
+    def reaches(variables: Any) -> bool:
+        return any(not isinstance(variable, Literal) and variable in reached for variable in variables)
+
+    for equation in program.jaxpr.eqns:
+        reached.update(equation.outvars if reaches(equation.invars) else ())
+    return reaches(program.jaxpr.outvars)
+
+
 def not_smooth_in(program: ClosedJaxpr, argument: int) -> list[str]:
     """The operations with a jump or a kink that one argument of a program reaches, in words."""
     found: list[str] = []

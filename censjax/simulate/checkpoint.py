@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,17 @@ from filelock import FileLock, Timeout
 
 from censjax.errors import DataError, OptionError
 from censjax.runtime.files import replacing
+from censjax.simulate.grid import MonteCarloGrid
 from censjax.simulate.runs import MonteCarlo
 
-FORMAT = 1
-"""A NumPy .npz archive. `settings` is JSON, and `<estimator's place>/<field>` holds one entry a replication."""
+FORMAT = 2
+"""A NumPy .npz archive. `settings` is JSON, and `<estimator's place>/<field>` holds one entry a replication.
+
+That is format 1, which a run with no grid still has. Format 2 puts the number of the grid's point before the place.
+"""
+
+Cells = list[tuple[Mapping[str, Any], MonteCarlo]]
+"""The points of a grid with their replications. With no grid there is one, which is empty."""
 
 
 @contextmanager
@@ -40,13 +47,21 @@ def claimed(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def save(runs: MonteCarlo, path: Path) -> None:
+def save(cells: Cells, path: Path) -> None:
     """A failure is logged and not raised, since that would lose the replications in memory too."""
-    settings = {"format": FORMAT, "seed": runs.seed, "truth": dict(runs.truth), "estimators": list(runs._records)}
-    records = enumerate(runs._records.values())
-    arrays: dict[str, Any] = {
-        f"{place}/{field}": values for place, record in records for field, values in record.items()
+    (point, first), arrays = cells[0], dict[str, Any]()
+    settings: dict[str, Any] = {
+        "format": FORMAT if point else 1,
+        "seed": first.seed,
+        "estimators": list(first._records),
     }
+    if point:
+        settings["cells"] = [{"point": point, "truth": dict(runs.truth)} for point, runs in cells]
+    else:
+        settings["truth"] = dict(first.truth)
+    for number, (point, runs) in enumerate(cells):
+        for place, record in enumerate(runs._records.values()):
+            arrays |= {f"{_folder(point, number, place)}{field}": values for field, values in record.items()}
     try:
         with replacing(path) as file:
             np.savez(file, settings=json.dumps(settings), **arrays)
@@ -56,8 +71,11 @@ def save(runs: MonteCarlo, path: Path) -> None:
         )
 
 
-def load_monte_carlo(path: str | os.PathLike[str]) -> MonteCarlo:
-    """Open the replications in a checkpoint, without running any."""
+def _folder(point: Mapping[str, Any], number: int, place: int) -> str:
+    return f"{number}/" * bool(point) + f"{place}/"
+
+
+def load_cells(path: str | os.PathLike[str]) -> Cells:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -66,8 +84,19 @@ def load_monte_carlo(path: str | os.PathLike[str]) -> MonteCarlo:
         raise DataError(f"Cannot read {path} as a Monte Carlo checkpoint ({type(error).__name__}).") from error
     if settings["format"] > FORMAT:
         raise DataError(f"{path} has the checkpoint format {settings['format']}, which needs a newer censjax.")
-    records = {
-        name: {key.partition("/")[2]: values for key, values in arrays.items() if key.startswith(f"{place}/")}
-        for place, name in enumerate(settings["estimators"])
-    }
-    return MonteCarlo(settings["truth"], settings["seed"], records)
+
+    def inside(folder: str) -> dict[str, np.ndarray]:
+        return {key.removeprefix(folder): values for key, values in arrays.items() if key.startswith(folder)}
+
+    cells: Cells = []
+    for number, cell in enumerate(settings.get("cells") or [{"point": {}, "truth": settings["truth"]}]):
+        names = enumerate(settings["estimators"])
+        records = {name: inside(_folder(cell["point"], number, place)) for place, name in names}
+        cells.append((cell["point"], MonteCarlo(cell["truth"], settings["seed"], records)))
+    return cells
+
+
+def load_monte_carlo(path: str | os.PathLike[str]) -> MonteCarlo | MonteCarloGrid:
+    """Open the replications in a checkpoint, without running any."""
+    points, cells = zip(*load_cells(path), strict=True)
+    return MonteCarloGrid(points, cells) if points[0] else cells[0]

@@ -16,28 +16,28 @@ from censjax.errors import OptionError, check_choice
 
 Sample = dict[str, Array]
 Estimator = Callable[[Any], Any]
-"""A pure function of one sample. It returns a fit from `censjax.core`, or just an array of estimates."""
+"""A function of one sample. It returns a fit, its estimates, or a pair of estimates and standard errors."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """A data-generating process. Calling it with a JAX random key gives one sample, a pytree of arrays.
+    """A data-generating process. Calling it with a JAX random key gives one sample.
 
     Attributes:
-        truth: the true coefficients by name, in the order in which the estimators return them.
+        truth: the true coefficients by name. Estimates that have no names are taken in its order.
         estimators: those that `monte_carlo` runs unless it is given others.
     """
 
-    simulate: Callable[[Array], Any]
+    simulate: Callable[..., Any]
     truth: Mapping[str, float]
     estimators: Mapping[str, Estimator] = field(default_factory=dict)
 
-    def __call__(self, key: Array) -> Any:
-        return self.simulate(key)
+    def __call__(self, key: Array, **parameters: Any) -> Any:
+        return self.simulate(key, **parameters)
 
 
 def design(name: str, n: int = 1000, levels: tuple[float, ...] = (0.95,)) -> Design:
-    """A built-in design with n rows.
+    """A built-in design with n rows, unless a grid gives `n` other values.
 
     Args:
         name: "missing_discrete" or "missing_continuous", whose estimators are full-sample ("FS") and
@@ -48,13 +48,13 @@ def design(name: str, n: int = 1000, levels: tuple[float, ...] = (0.95,)) -> Des
     if not isinstance(n, Integral) or n < 20:
         raise OptionError(f"n must be a whole number of at least 20, not {n!r}.")
     if name in _CENSORING:
-        simulate = partial(_censored_sample, n, *_CENSORING[name])
+        simulate = partial(_censored_sample, *_CENSORING[name], n=n)
         truth = {"x": 1.0, "Intercept": 1.0, "w0": 0.5, "w1": -0.5}
         return Design(simulate, truth, {"MLE": partial(_fit_censored, mixed=name != "bound")})
     discrete = name == "missing_discrete"
     fit = partial(_fit_in_cells if discrete else _fit_smoothly, core.Profiles((1,), levels) if levels else None)
     estimators = {"FS": partial(fit, True), "VS": partial(fit, False)}
-    return Design(partial(_missing_sample, n, discrete), {"Intercept": 1.0, "z": 1.0}, estimators)
+    return Design(partial(_missing_sample, discrete, n=n), {"Intercept": 1.0, "z": 1.0}, estimators)
 
 
 # The lower limit, and the intercept of the probit for escaping independent censoring.
@@ -65,7 +65,7 @@ def _normals(key: Array, shape: tuple[int, int]) -> Array:
     return computed_once(jax.random.uniform(key) < 1, lambda: jax.random.normal(key, shape))
 
 
-def _censored_sample(n: int, limit: float, escape: float, key: Array) -> Sample:
+def _censored_sample(limit: float, escape: float, key: Array, n: int) -> Sample:
     w0, w1, v, e, s = _normals(key, (5, n))
     x = 0.5 + 0.5 * w0 - 0.3 * w1 + v
     hidden = (x <= limit) | (escape + 0.2 * w0 + s < 0)
@@ -77,7 +77,7 @@ def _fit_censored(sample: Sample, mixed: bool) -> core.CensoredFit:
     return core.fit_censored(**sample, mixed=mixed)
 
 
-def _missing_sample(n: int, discrete: bool, key: Array) -> Sample:
+def _missing_sample(discrete: bool, key: Array, n: int) -> Sample:
     """y = 1 + z + σ(x) u, where u and z's error v have variances 1 and 2 and covariance 1."""
     normal_key, uniform_key = jax.random.split(key)
     (u, e), (place, luck) = _normals(normal_key, (2, n)), jax.random.uniform(uniform_key, (2, n))

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from censjax.core.arrays import Array
-from censjax.core.inference.distributions import critical_value
 from censjax.core.solve.newton import Status
 from censjax.errors import check_choice
 from censjax.report import text
-from censjax.simulate.program import Records
+from censjax.simulate.records import LEVELS, Records
 
 _RESAMPLES = 100
+_MOST_CAUSES = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,11 +38,11 @@ class MonteCarlo:
         return self._frame("errors", term)
 
     def failures(self) -> pd.DataFrame:
-        """The replication, estimator and cause of each fit that failed."""
+        """The replication, estimator and cause of each fit that failed. If it raised, the cause is the exception."""
         rows = [
-            (replication, name, Status(record["status"][replication]).name.lower())
+            (replication, name, _cause(record, replication))
             for name, record in self._records.items()
-            for replication in np.flatnonzero(record["status"])
+            for replication in np.flatnonzero(record["status"]).tolist()
         ]
         return pd.DataFrame(rows, columns=["replication", "estimator", "cause"])
 
@@ -51,21 +52,22 @@ class MonteCarlo:
         `mad` is the median absolute deviation from the truth, and `gain` is the variance of `baseline` (by
         default the last estimator) over this one's, minus 1. `coverage_95`, the median `length_95`, the
         share `bounded_95` and those ones' `mean_length_95` describe profile intervals if the estimator gives
-        them, and Wald intervals if not.
+        them, else those of its `conf_int`, and otherwise Wald intervals.
         A column that ends in `_mcse` is a Monte Carlo standard error, from resampling the replications.
         """
         baseline = baseline or list(self._records)[-1]
         check_choice("baseline", baseline, tuple(self._records))
         outcomes = {name: self._outcomes(name, self._place(term)) for name in self._records}
 
-        def statistics(chosen: np.ndarray) -> pd.DataFrame:
+        def statistics(chosen: np.ndarray) -> dict[str, dict[str, float]]:
             rows = {name: _describe({k: v[chosen] for k, v in each.items()}) for name, each in outcomes.items()}
-            frame = pd.DataFrame(rows).T
-            frame.insert(4, "gain", (frame["sd"][baseline] / frame["sd"]) ** 2 - 1)
-            return frame
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return {name: row | {"gain": (rows[baseline]["sd"] / row["sd"]) ** 2 - 1} for name, row in rows.items()}
 
-        table, rng = statistics(np.arange(self.reps)), np.random.default_rng(0)
-        draws = np.array([statistics(rng.integers(self.reps, size=self.reps)) for _ in range(_RESAMPLES)])
+        table, rng = pd.DataFrame(statistics(np.arange(self.reps))).T, np.random.default_rng(0)
+        columns = list(table.columns)
+        resampled = (statistics(rng.integers(self.reps, size=self.reps)).values() for _ in range(_RESAMPLES))
+        draws = np.array([[[row.get(column, np.nan) for column in columns] for row in rows] for rows in resampled])
         with np.errstate(invalid="ignore"):
             noise = pd.DataFrame(draws.std(axis=0), table.index, table.columns).add_suffix("_mcse")
         counts = {name: self._counts(name, each) for name, each in outcomes.items()}
@@ -80,8 +82,8 @@ class MonteCarlo:
             for column in table.columns
             if not column.endswith("_mcse")
         }
-        causes = self.failures().groupby(["estimator", "cause"]).size().items()
-        notes = [f"{count:,} fits of {estimator} failed: {cause}." for (estimator, cause), count in causes]
+        causes = self.failures().groupby(["estimator", "cause"]).size().nlargest(_MOST_CAUSES).items()
+        notes = [f"{count:,} fits of {estimator} failed: {cause.rstrip('.')}." for (estimator, cause), count in causes]
         title = f"Monte Carlo results for {name} = {self.truth[name]:g}, with their errors"
         return text.assemble(title, [text.table(pd.DataFrame(cells).T), text.notes(notes)])
 
@@ -108,12 +110,16 @@ class MonteCarlo:
         """What happened in each replication, with NaN where there is nothing to report."""
         record, truth = self._records[name], list(self.truth.values())[place]
         miss, errors = record["estimates"][:, place] - truth, record["errors"][:, place]
-        profiled = np.flatnonzero(record["coefficients"][0] == place if "pieces" in record else False)
+        example = np.argmax(record["status"] == 0)
+        profiled = np.flatnonzero(record["coefficients"][example] == place if "pieces" in record else False)
         outcomes = {"miss": miss}
-        for slot, level in enumerate(record["levels"][0] if len(profiled) else (0.9, 0.95, 0.99)):
-            label, margin = f"{100 * level:g}", critical_value(1 - level, None) * errors
-            wald = np.stack([miss - margin, miss + margin], axis=-1)[:, None]
-            pieces: Array = record["pieces"][:, profiled[0], slot] - truth if len(profiled) else wald
+        for slot, level in enumerate(record["levels"][example] if len(profiled) else LEVELS):
+            label, margin = f"{100 * level:g}", special.stdtrit(record.get("df", np.inf), (1 + level) / 2) * errors
+            pieces: Array = np.stack([miss - margin, miss + margin], axis=-1)[:, None]
+            if len(profiled):
+                pieces = record["pieces"][:, profiled[0], slot] - truth
+            elif "intervals" in record:
+                pieces = record["intervals"][:, place, slot, None] - truth
             low, high = pieces[..., 0], pieces[..., 1]
             found: Array = np.where(np.isnan(pieces[:, pieces.shape[1] // 2]).any(axis=1), np.nan, 1.0)
             length: Array = np.nansum(high - low, axis=1)
@@ -127,6 +133,11 @@ class MonteCarlo:
         return {key: np.where(record["status"] == 0, values, np.nan) for key, values in outcomes.items()}
 
 
+def _cause(record: Mapping[str, np.ndarray], replication: int) -> str:
+    status = Status(record["status"][replication])
+    return str(record["message"][replication]) if status is Status.RAISED else status.name.lower()
+
+
 def _describe(outcomes: Mapping[str, np.ndarray]) -> dict[str, float]:
     def present(values: np.ndarray) -> np.ndarray:
         values = values[~np.isnan(values)]
@@ -138,6 +149,7 @@ def _describe(outcomes: Mapping[str, np.ndarray]) -> dict[str, float]:
         "median_bias": np.median(miss),
         "sd": miss.std(ddof=1),
         "mad": np.median(abs(miss)),
+        "gain": np.nan,
     }
     for key in list(outcomes)[1:]:
         row[key] = np.median(present(outcomes[key])) if key.startswith("length") else present(outcomes[key]).mean()

@@ -20,6 +20,9 @@ class Status(IntEnum):
     NOT_IDENTIFIED = 4
     OUTSIDE_HULL = 5
     INNER_FAILED = 6
+    # These two come from no solver: an estimator raised in a simulation, or a refit met a row that it cannot encode.
+    RAISED = 7
+    UNKNOWN_ROW = 8
 
 
 class Derivatives(NamedTuple):
