@@ -79,7 +79,7 @@ def sel(
         raise OptionError('moments="linear" needs a formula, and takes no bandwidth or kernel.')
     if divergence != "empirical" and moments == "linear":
         raise OptionError('divergence= belongs to the conditional moments, so it cannot go with moments="linear".')
-    if divergence == "euclidean" and cov_type == "hessian":
+    if divergence == "euclidean" and survey.cov_type == "hessian":
         raise OptionError('The Euclidean objective is no likelihood, so cov_type="hessian" is wrong. Use "robust".')
 
     with fitting():
