@@ -14,17 +14,19 @@ from scipy import integrate, interpolate, optimize, special, stats
 
 import censjax as cj
 from censjax.core.flexible import law
+from censjax.core.flexible.likelihood import Expansion
+from censjax.core.flexible.series import Sizes
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout, unpack
 from censjax.core.likelihood.recorded import FAR
-from censjax.runtime.kernels import block_derivatives
+from censjax.runtime.flexible import expansion
 
-SHAPE = 0.6 * np.sin(np.arange(law.SHAPE_SIZE)) - 0.1 * np.abs(np.arange(law.SHAPE_SIZE) - 5)
+SHAPE = 0.6 * np.sin(np.arange(12)) - 0.1 * np.abs(np.arange(12) - 5)
 BRACKET = "interval(lo, hi)"
 
 
 def transform(shape):
     """g, as the integral of SciPy's B-spline."""
-    knots, slopes = 1.5 * np.sinh(law.KNOT_PLACES), np.exp(3 * np.tanh(shape / 3))
+    knots, slopes = 1.5 * np.sinh(np.linspace(-2.1, 2.1, len(shape) + 1)), np.exp(3 * np.tanh(shape / 3))
     spline = interpolate.BSpline(np.pad(knots, 2, "edge"), np.pad(slopes, 1, "edge"), 2)
     integral = spline.antiderivative()
 
@@ -46,31 +48,35 @@ def assert_covers(fit, truth, errors=3.0):
     assert fit.converged and ((fit.params[names] - pd.Series(truth)).abs() < errors * fit.bse[names]).all()
 
 
-@pytest.mark.parametrize("hidden", [False, True])
-def test_the_law_and_its_derivatives_match_an_independent_spline(hidden):
+@pytest.mark.parametrize(("hidden", "mixed"), [(False, False), (True, False), (False, True), (True, True)])
+def test_the_law_and_its_derivatives_match_an_independent_spline(hidden, mixed):
     rng = np.random.default_rng(0)
     series, low = np.array([np.ones(40), rng.normal(size=40)]), 3 * rng.normal(size=40)
     high = low + hidden * np.where(np.arange(40) % 4, rng.random(40), FAR)
-    layout = ParameterLayout((Index("location", "series", 2), Index("log_scale", "series", 2), Index("shape", size=12)))
-    block, params = (
-        Block({"series": series}, {"low": low, "high": high}, rng.random(40), {}),
-        np.r_[0.2, 0.5, 0.1, 0.05, SHAPE],
-    )
+    names, pile = ["location", "log_scale", *["eta"] * mixed], 1.0 * (np.arange(40) % 3 > 0)
+    layout = ParameterLayout((*(Index(name, "series", 2) for name in names), Index("shape", size=12)))
+    block = Block({"series": series}, {"low": low, "high": high, "pile": pile}, rng.random(40), {})
+    params = np.r_[0.2, 0.5, 0.1, 0.4, [1.0, -0.3] * mixed, SHAPE]
 
     def independent(params):
-        (value, slope), index = transform(params[4:]), params[2:4] @ series
-        scale = np.exp(index / (1 + (index / 3) ** 4) ** 0.25)
+        (value, slope), index = transform(params[-12:]), params[2:4] @ series
+        scale, escape = np.exp(index / (1 + (index / 3) ** 4) ** 0.25), special.ndtr(params[4:6] @ series) ** mixed
         bottom, top = ((end - params[:2] @ series) / scale for end in (low, high))
         if hidden:
-            return block.weights @ np.log(stats.norm.sf(value(bottom)) - stats.norm.sf(value(top)))
-        return block.weights @ (stats.norm.logpdf(value(bottom)) + np.log(slope(bottom) / scale))
+            sign = np.where(value(bottom) > 0, -1, 1)
+            between = sign * (special.ndtr(sign * value(top)) - special.ndtr(sign * value(bottom)))
+            return block.weights @ np.log(escape * between + (1 - escape) * pile)
+        return block.weights @ (stats.norm.logpdf(value(bottom)) + np.log(escape * slope(bottom) / scale))
 
     def ours(params):
-        expansion = law.Expansion.of(hidden, layout, params, block)
-        return unpack(expansion.in_own_terms(block_derivatives(*expansion.arguments)), layout)
+        return unpack(expansion(hidden, layout, params, block).packed(), layout)
 
     (value, gradient, hessian), steps = ours(params), 1e-5 * np.eye(layout.size)
     assert value == pytest.approx(independent(params), rel=1e-7)
+    np.testing.assert_allclose(expansion(hidden, layout, params, block).scores().sum(axis=1), gradient, rtol=1e-9)
+    with jax.enable_x64(True):
+        traced = jax.jit(lambda params: Expansion.of(hidden, layout, params, block).packed())(params)
+    np.testing.assert_allclose(traced, np.r_[value, gradient, hessian.ravel()], rtol=1e-7, atol=1e-8)
     np.testing.assert_allclose(gradient, [(ours(params + s)[0] - ours(params - s)[0]) / 2e-5 for s in steps], atol=1e-5)
     np.testing.assert_allclose(hessian, [(ours(params + s)[1] - ours(params - s)[1]) / 2e-5 for s in steps], atol=1e-4)
 
@@ -106,6 +112,14 @@ def test_the_default_is_flexible_and_right_where_the_normal_law_is_not(model, de
     assert_covers(fit, {term: 1.0, "w": 0.5})
     assert (abs(normal.params[[term, "w"]] - [1, 0.5]) / normal.bse[[term, "w"]]).max() > 3
     assert "normal law" in fit.summary() and fit.table_facts()["Method"] == "flexible law"
+
+
+def test_the_shape_grows_with_the_sample_and_a_hard_edge_converges():
+    large = cj.mle(FORMULAS["brackets"], draw("brackets", "skewed", 20_000, seed=9))
+    assert large.dist == "flexible"
+    assert_covers(large, {BRACKET: 1.0, "w": 0.5})
+    assert [Sizes.of(rows).shape for rows in (100, 2000, 20_000, 10**6)] == [8, 12, 16, 20]
+    assert large._fit.laws[0].layout["shape"].size == 16
 
 
 def test_it_gains_on_complete_cases_with_a_skewed_regressor():

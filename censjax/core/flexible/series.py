@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from censjax.core.arrays import Array, namespace
-from censjax.core.flexible.law import KNOT_PLACES, SHAPE_SIZE
+from censjax.core.flexible.law import spline
 
 # Beyond so many standard deviations, squares and products go on as lines.
 _STRAIGHT = 3.0
 _MOST_TERMS = 64
 _MOST_DEGREE = 8
+_SHAPE_STEPS = (200, 15_000, 1_000_000)
 _SMOOTHING_STEPS = 50
 
 
@@ -20,14 +21,18 @@ class Sizes(NamedTuple):
     Attributes:
         terms: the most columns that one kind of curve may add.
         degree: of the polynomials in each bounded variable.
+        shape: the parameters of the shape.
     """
 
     terms: int
     degree: int
+    shape: int
 
     @classmethod
     def of(cls, rows: int) -> "Sizes":
-        return cls(min(int(rows**0.5), _MOST_TERMS), min(int(rows**0.2), _MOST_DEGREE))
+        # Each size of shape has its own program for the means, so it grows in a few long steps.
+        shape = 8 + 4 * sum(rows >= step for step in _SHAPE_STEPS)
+        return cls(min(int(rows**0.5), _MOST_TERMS), min(int(rows**0.2), _MOST_DEGREE), shape)
 
 
 def curves(linear: Array, measured: Array, sizes: Sizes) -> tuple[Array, Array]:
@@ -51,15 +56,15 @@ def curves(linear: Array, measured: Array, sizes: Sizes) -> tuple[Array, Array]:
     return xp.concatenate([clipped * (2 * measured - clipped), products]), xp.concatenate([linear[:0], *chebyshev[2:]])
 
 
-def shape_precision() -> np.ndarray:
+def shape_precision(size: int) -> np.ndarray:
     """The prior of a shape, at unit scale: each tail has its own trend, about which the shape wanders smoothly."""
-    places = (KNOT_PLACES[1:] + KNOT_PLACES[:-1]) / 2
+    places = (spline(size).places[1:] + spline(size).places[:-1]) / 2
     gaps = np.subtract.outer(places, places)
     sides = np.maximum(np.outer([-1, 1], places), 0.0)
     kernel = sides.T @ sides + (sides**2).T @ sides**2 / 4 + np.exp(-2 * gaps**2) / 4
     # The level of the shape would only repeat the scale.
-    centring = np.eye(SHAPE_SIZE) - (bulk := np.exp(-2 * places**2)) / bulk.sum()
-    return np.linalg.inv(centring @ (kernel + 0.02 * np.eye(SHAPE_SIZE)) @ centring.T + 0.01)
+    centring = np.eye(size) - (bulk := np.exp(-2 * places**2)) / bulk.sum()
+    return np.linalg.inv(centring @ (kernel + 0.02 * np.eye(size)) @ centring.T + 0.01)
 
 
 def prior_variances(

@@ -11,6 +11,8 @@ from censjax.results.censored.flexible_fit import FlexibleFit
 from censjax.results.surface import Surface
 
 _MOST_STEPS = 60
+# Later steps take the laws' further moves as linear, which they nearly are by then.
+_MOVES_OF_LAWS = 6
 # The last step is at most a tenth of a standard error, and leaves a small part of that.
 _SETTLED = 1e-2
 
@@ -40,7 +42,7 @@ def fit_flexible(sample: Sample) -> tuple[FlexibleFit, Solution]:
     )
     for turn in range(_MOST_STEPS):
         # A tail's mean is so convex in its shape that full steps can swing to and fro. The first only finds the noise.
-        fit, length = fit.stepped(2 / (2 + turn) if turn else 0.0)
+        fit, length = fit.stepped(2 / (2 + turn) if 0 < turn <= _MOVES_OF_LAWS else 0.0)
         if not length > _SETTLED:
             status = Status.CONVERGED if np.isfinite(length) else Status.NOT_FINITE
             break

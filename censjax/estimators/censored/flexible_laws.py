@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from censjax.core.flexible.law import SHAPE_SIZE, Expansion
 from censjax.core.flexible.series import prior_variances, shape_precision
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout, unpack
 from censjax.core.solve.newton import Derivatives, Solution, maximise_sum
-from censjax.inputs.censored.conditioning import Conditioning, Rows, split, sum_over
+from censjax.inputs.censored.conditioning import Conditioning, Rows, each_block, split, sum_over
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.flexible_fit import FittedLaw
-from censjax.runtime.kernels import block_derivatives
+from censjax.runtime.flexible import expansion
 from censjax.runtime.reduction import Group, Reduction
 
-_PILOT_BLOCKS = 6
+_KEPT_BLOCKS = 6
+# A pilot that thins the rows by less than this factor would save nothing.
+_LEAST_THINNING = 2.0
 # These searches stop within a thousandth of a standard error, and their last step takes them far nearer still.
 _TOLERATED_ROWS = 1e9
 _PILOT_TOLERATED_ROWS = 1e14
@@ -48,14 +49,13 @@ _FIRST_ETA = 1.5
 def fit_flexible_law(sample: Sample, j: int) -> FittedLaw:
     conditioning = Conditioning.of(sample, j)
     names = ["location", "log_scale", *["eta"] * (j in sample.model.mixed)]
-    shape = Index("shape", size=SHAPE_SIZE)
+    shape = Index("shape", size=conditioning.sizes.shape)
     layout = ParameterLayout((*(Index(name, "series", len(conditioning.tiers)) for name in names), shape))
     penalties, ranks, (least, most) = _priors(sample, conditioning, layout)
     start = layout.join({i.name: np.eye(i.size)[0] * _FIRST_ETA * (i.name == "eta") for i in layout.indices})
     start *= np.sign(conditioning.tiers[0, 0])
 
-    pilot = sample.reduction.thinned(_PILOT_BLOCKS)
-    log_likelihood = _log_likelihood(conditioning, layout, pilot)
+    log_likelihood = _log_likelihood(conditioning, layout, sample.reduction.thinned(_KEPT_BLOCKS))
 
     def climb(rows: Reduction, penalty: np.ndarray, start: np.ndarray, tolerated: float) -> Solution:
         def objective(params: np.ndarray, memory: None) -> Derivatives:
@@ -65,8 +65,9 @@ def fit_flexible_law(sample: Sample, j: int) -> FittedLaw:
         return maximise_sum(objective, start, None, tolerated, radius=0.5)
 
     loose = np.tensordot(1 / (least * most), penalties, 1)
-    if sample.reduction.source or any(group.factor > 1 for group in pilot.groups):
-        start = climb(pilot, loose, start, _PILOT_TOLERATED_ROWS).params
+    for pilot in map(sample.reduction.thinned, (1, _KEPT_BLOCKS)):
+        if sample.reduction.source or any(group.factor > _LEAST_THINNING for group in pilot.groups):
+            start = climb(pilot, loose, start, _PILOT_TOLERATED_ROWS).params
     first = climb(sample.reduction, loose, start, _TOLERATED_ROWS)
     curvature, axes = np.linalg.eigh(-first.derivatives.hessian - loose)
     information = axes * np.maximum(curvature, 0.0) @ axes.T
@@ -82,25 +83,22 @@ def fit_flexible_law(sample: Sample, j: int) -> FittedLaw:
     return FittedLaw(conditioning, layout, solution, penalty, *(penalty * np.outer(doubt, doubt) for doubt in doubts))
 
 
-def _log_likelihood(conditioning: Conditioning, layout: ParameterLayout, pilot: Reduction) -> Callable:
-    """Only the pilot's series are kept between passes, so that memory does not grow with the rows."""
+def _log_likelihood(conditioning: Conditioning, layout: ParameterLayout, few: Reduction) -> Callable:
+    """Only the series of a `few` blocks are kept between passes, so that memory does not grow with the rows."""
 
     def blocks(group: Group, place: int) -> list[Block]:
         return [conditioning.block(rows) for rows in split(Group(group.pattern, group.blocks, group.positions), place)]
 
-    kept = {id(block): blocks(group, place) for group in pilot.groups for place, block in enumerate(group.blocks)}
+    kept = {id(block): blocks(group, place) for group in few.groups for place, block in enumerate(group.blocks)}
 
     def at(reduction: Reduction, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         def of_block(group: Group, place: int) -> np.ndarray:
             hidden = (*group.pattern.regressors, group.pattern.outcome)[conditioning.variable]
             parts = kept.get(id(group.blocks[place])) or blocks(group, place)
             with np.errstate(all="ignore"):
-                expansions = (Expansion.of(hidden, layout, params, part) for part in parts)
-                return group.factor * np.sum(
-                    [own.in_own_terms(block_derivatives(*own.arguments)) for own in expansions], 0
-                )
+                return group.factor * np.sum([expansion(hidden, layout, params, part).packed() for part in parts], 0)
 
-        return unpack(reduction.total(np.asarray(sum(reduction.map(of_block, lambda pattern: True)))), layout)
+        return unpack(reduction.total(np.asarray(sum(each_block(reduction, of_block)))), layout)
 
     return at
 
@@ -123,7 +121,7 @@ def _priors(
         for tier, prior in enumerate(_PRIORS[index.name]):
             own = np.flatnonzero(tier_of == tier)
             groups.append((layout.slices[index.name].start + own, within[np.ix_(own, own)], prior))
-    groups.append((np.arange(layout.size)[-SHAPE_SIZE:], shape_precision(), _SHAPE))
+    groups.append((np.flatnonzero(layout.mask("shape")), shape_precision(conditioning.sizes.shape), _SHAPE))
     penalties = np.zeros((len(groups), layout.size, layout.size))
     for penalty, (places, precision, _) in zip(penalties, groups, strict=True):
         penalty[np.ix_(places, places)] = precision

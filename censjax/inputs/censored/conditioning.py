@@ -51,8 +51,20 @@ def split(group: Group, place: int) -> Iterator[Rows]:
         yield Rows(group.pattern, part, positions[first : first + size])
 
 
+def each_block(reduction: Reduction, work: Callable[[Group, int], T]) -> Iterator[T]:
+    """The blocks of a sharded group run their compiled programs on this host's devices, in turn."""
+
+    def on_its_device(group: Group, place: int) -> T:
+        if not group.sharded or len(devices := jax.local_devices()) == 1:
+            return work(group, place)
+        with jax.default_device(devices[place % len(devices)]):
+            return work(group, place)
+
+    return reduction.map(on_its_device, lambda pattern: True)
+
+
 def each_part(reduction: Reduction, work: Callable[[Rows], T]) -> Iterator[T]:
-    for found in reduction.map(lambda group, place: list(map(work, split(group, place))), lambda pattern: True):
+    for found in each_block(reduction, lambda group, place: list(map(work, split(group, place)))):
         yield from found
 
 
@@ -104,7 +116,7 @@ class Conditioning:
         # The scaling has taken the controls out of the outcome, but its index needs them.
         index = fitted + sample.scaling.y_fit @ designs["gamma"] * (j == count)
         guesses = np.eye(len(gram))[len(gram) - 3 * len(others) :: 3][: len(others)]
-        measured = np.array([index, *_continuous(sample, designs), *guesses]) @ gram @ linear.T
+        measured = np.array([index, *continuous(sample, designs), *guesses]) @ gram @ linear.T
         measured = measured / np.maximum(np.linalg.norm(measured, axis=1, keepdims=True), 1e-8) @ linear
         spread = np.sqrt(max(total - fitted @ shared, _NO_VARIATION))
         found = cls(j, others, Sizes.of(sample.moments.rows), linear, measured, fitted, spread, np.zeros(0), ())
@@ -144,15 +156,15 @@ def _design_rows(sample: Sample, size: int) -> dict[str, np.ndarray]:
     return dict(zip(names, np.split(np.eye(size), ends)[1:], strict=False))
 
 
-def _continuous(sample: Sample, designs: dict[str, np.ndarray]) -> list[np.ndarray]:
+def continuous(sample: Sample, designs: dict[str, np.ndarray]) -> list[np.ndarray]:
     """What picks the controls that have more than two values, other than a curve in one that is there itself.
 
     Products are left out, since their columns change with a factor's reference level.
     """
     picks = dict[str, np.ndarray]()
-    for key, matrix in sample.scaling.whiteners.items():
-        if len(matrix) == len(sample.names[key]):
-            picks |= zip(sample.names[key], np.linalg.solve(matrix, designs[key]), strict=True)
+    for key, design in designs.items():
+        if len(matrix := sample.scaling.whiteners[key]) == len(sample.names[key]):
+            picks |= zip(sample.names[key], np.linalg.solve(matrix, design), strict=True)
     columns = {name: column for design in sample.data.equations.values() for name, column in design.items()}
     factors = {factor.label: factor for factor in expressions(sample.specification.plain_terms)}
     return [

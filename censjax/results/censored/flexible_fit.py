@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from censjax.core.flexible.law import SHAPE_SIZE, Expansion
 from censjax.core.flexible.means import Means, Picked
 from censjax.core.inference.sandwich import meat
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout
@@ -18,7 +17,8 @@ from censjax.inputs.censored.conditioning import Conditioning, Rows, each_part, 
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.held import reporting_matrix
 from censjax.results.leverage import enlargement
-from censjax.runtime.kernels import block_scores, block_values
+from censjax.runtime.flexible import expansion
+from censjax.runtime.kernels import block_values
 
 # A combination of instruments with less than this share of their variance repeats the others.
 _REPEATED = 1e-10
@@ -65,8 +65,7 @@ class FittedLaw:
         return float(np.sqrt((rows + used) / (rows - used)))
 
     def scores(self, rows: Rows, block: Block) -> np.ndarray:
-        expansion = Expansion.of(rows.hides(self.conditioning.variable), self.layout, self.solution.params, block)
-        return expansion.jacobian.T @ block_scores(*expansion.arguments)
+        return expansion(rows.hides(self.conditioning.variable), self.layout, self.solution.params, block).scores()
 
 
 class Evaluation(NamedTuple):
@@ -124,7 +123,7 @@ class FlexibleFit:
         for law in self.laws:
             j = law.conditioning.variable
             indices += [Index(f"{j}:{i.name}", f"{j}:{i.design}", i.size) for i in law.layout.indices[:-1]]
-            indices += [Index(f"{j}:shape_{k}") for k in range(SHAPE_SIZE)]
+            indices += [Index(f"{j}:shape_{k}") for k in range(law.layout["shape"].size)]
         return ParameterLayout(tuple(indices))
 
     @cached_property
