@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from censjax.estimators.compare import compare
     from censjax.estimators.moments.sel import sel
     from censjax.estimators.own_mle import likelihood
+    from censjax.estimators.pooling import pool
     from censjax.inputs.files.parquet import stream
     from censjax.inputs.files.reader import read
     from censjax.inputs.options import FitOptions
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from censjax.results.censored.result import JointResult, MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
     from censjax.results.moments.result import SELResult
+    from censjax.results.pooled import PooledResult
     from censjax.results.result import Result, Test
     from censjax.simulate.checkpoint import load_monte_carlo
     from censjax.simulate.designs import Design, design
@@ -59,6 +61,7 @@ __all__ = [
     "MonteCarloGrid",
     "OLSResult",
     "OptionError",
+    "PooledResult",
     "PrecisionError",
     "Result",
     "SELResult",
@@ -77,6 +80,7 @@ __all__ = [
     "monte_carlo",
     "ols",
     "plot",
+    "pool",
     "read",
     "replicate",
     "sel",
@@ -115,6 +119,8 @@ _HOMES = {
     "for_summary_col": "report.adapters",
     "mle": "estimators.censored.mle",
     "ols": "estimators.censored.ols",
+    "pool": "estimators.pooling",
+    "PooledResult": "results.pooled",
     "read": "inputs.files.reader",
     "sel": "estimators.moments.sel",
     "sensitivity": "estimators.censored.sensitivity",

@@ -36,14 +36,21 @@ def panel_frame(people=120, periods=6, seed=0, kept=0.85):
     return pd.DataFrame(columns)[rng.random(n) < kept].reset_index(drop=True)
 
 
+def imputed_frame(copies=5):
+    """The survey several times over, as `copy` numbers them. In each, x has new noise in a third of the rows."""
+    frame = survey_frame(strata=3)
+    noise = np.random.default_rng(1).normal(size=(copies, len(frame))) * (frame.index % 3 == 0)
+    return pd.concat([frame.assign(x=frame["x"] + own, copy=copy) for copy, own in enumerate(noise)])
+
+
 @cache
-def _stored():
-    return json.loads((Path(__file__).parent / "data/design_reference.json").read_text())
+def stored(name):
+    return json.loads((Path(__file__).parent / "data/design_reference.json").read_text())[name]
 
 
 def assert_matches(fit, name, errors=1e-6):
     """Compare a fit with a stored answer, which is returned."""
-    answer = _stored()[name]
+    answer = stored(name)
     terms = [term.replace("(Intercept)", "Intercept") for term in answer["terms"]]
     np.testing.assert_allclose(fit.params[terms], answer["estimates"], rtol=1e-6)
     np.testing.assert_allclose(fit.bse[terms], answer["errors"], rtol=errors)

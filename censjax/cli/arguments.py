@@ -77,6 +77,7 @@ _SAMPLE = {
 }
 _SINGLE_FIT = {
     "cov_type": Option("TYPE", "standard errors: robust (default), HC0, HC1 or hessian"),
+    "pool": Option("COLUMN", "numbers the imputed copies in the file, whose fits are pooled by Rubin's rules"),
     "allow_unconverged": Option(None, "report a fit that did not converge, instead of failing"),
 }
 _DEVICES = {"devices": Option("WHICH", "local, to share the work among this machine's devices")}

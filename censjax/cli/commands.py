@@ -1,6 +1,7 @@
 """Runs a command whose arguments have been parsed."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import censjax
 from censjax.cli import output
 from censjax.cli.arguments import FILE_OPTIONS, MODELS, flag
 from censjax.cli.demo import demo
-from censjax.errors import OptionError
+from censjax.errors import DataError, OptionError
 
 
 def run(options: dict[str, Any]) -> None:
@@ -31,11 +32,18 @@ def run(options: dict[str, Any]) -> None:
 
     positional = [options.pop(name) for name in ("name", "formula", "data") if name in options]
     with compile_cache() if cached else cache_paused():
-        outcome = getattr(censjax, command)(*positional, **options)
+        work = getattr(censjax, command)
+        outcome = (partial(_pooled, work) if "pool" in options else work)(*positional, **options)
         output.write(render(outcome, style), target)
     if command != "replicate" and style in ("csv", "latex"):
         for note in outcome.notes:
             print(f"Note: {note}", file=sys.stderr)
+
+
+def _pooled(fit: Callable, formula: str, data: Any, pool: str, **options: Any) -> Any:
+    if blanks := data[pool].isna().sum():
+        raise DataError(f"{pool!r} is missing in {blanks:,} rows, so they belong to no copy.")
+    return censjax.pool(fit(formula, copy, **options) for _, copy in data.groupby(pool, observed=True))
 
 
 def _with_data(command: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -17,3 +17,10 @@ glm_of("domain", y ~ x + w, subset(nested, area > 0 & age >= 40 & x > 0))
 glm_of("domain, logit", sick ~ x + w, subset(nested, area > 0 & age >= 40 & x > 0), family = quasibinomial())
 glm_of("domain, strata only", y ~ x + w, subset(svydesign(~1, strata = ~stratum, weights = ~wt, data = sample), age >= 70))
 glm_of("domain, clusters only", y ~ x + w, subset(svydesign(~unit, weights = ~wt, data = sample), area == 0))
+
+imputed <- read.csv("imputed.csv")
+copies <- mice::as.mira(lapply(split(imputed, imputed$copy), function(copy) lm(y ~ x + w, copy)))
+pooled <- mice::pool(copies)$pooled
+answer("pooled", setNames(pooled$estimate, pooled$term), sqrt(pooled$t), c(pooled$df, pooled$fmi))
+joint <- mitml::testConstraints(copies$analyses, constraints = c("x - 0.6", "w + 0.3"))$test
+answer("pooled, joint test", c(F = joint[, "F.value"]), joint[, "P(>F)"])

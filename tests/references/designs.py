@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pyfixest as pf
-from design_samples import panel_frame, survey_frame
+from design_samples import imputed_frame, panel_frame, survey_frame
 
 HERE = Path(__file__).parent
 
@@ -18,6 +18,7 @@ def from_r():
     with tempfile.TemporaryDirectory() as folder:
         survey_frame().to_csv(f"{folder}/survey.csv", index=False)
         panel_frame().to_csv(f"{folder}/panel.csv", index=False)
+        imputed_frame().to_csv(f"{folder}/imputed.csv", index=False)
         done = subprocess.run(["Rscript", HERE / "designs.R"], cwd=folder, stdout=subprocess.PIPE, check=True)
     return {answer.pop("name"): answer for answer in map(json.loads, done.stdout.splitlines())}
 
