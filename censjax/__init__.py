@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from censjax.results.censored.ols import OLSResult
     from censjax.results.censored.result import JointResult, MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
+    from censjax.results.estimate import Estimate
     from censjax.results.moments.result import SELResult
     from censjax.results.pooled import PooledResult
     from censjax.results.result import Result, Test
@@ -51,6 +52,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "Design",
+    "Estimate",
     "FitOptions",
     "FlexibleResult",
     "FormulaError",
@@ -108,6 +110,7 @@ _HOMES = {
     "FlexibleResult": "results.censored.flexible",
     "MLEResult": "results.censored.result",
     "OLSResult": "results.censored.ols",
+    "Estimate": "results.estimate",
     "Result": "results.result",
     "SELResult": "results.moments.result",
     "Test": "results.result",

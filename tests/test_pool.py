@@ -75,3 +75,8 @@ def test_the_command_line_pools_a_stacked_file(tmp_path, capsys):
     STACKED.to_csv(path := tmp_path / "implicates.csv", index=False)
     assert main(["sel", str(path), "y ~ x + w", "--pool", "copy", "--no-cache", "--format", "csv"]) == 0
     assert float(capsys.readouterr().out.splitlines()[2].split(",")[2]) == pytest.approx(cj.pool(FITS).bse["x"])
+
+
+def test_a_contrast_is_pooled_as_a_coefficient_is():
+    recoded = cj.pool([cj.ols("y ~ x + I(w - x)", copy) for copy in COPIES])
+    np.testing.assert_allclose(cj.pool(FITS).contrast("x + w"), recoded.tidy().loc[["x"]], rtol=1e-8)

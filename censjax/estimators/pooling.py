@@ -67,6 +67,7 @@ def pool(fits: Iterable[Any]) -> PooledResult:
         converged=True,
         rows=smallest.rows,
         notes=tuple(notes),
+        family=smallest.estimand.get("family", ""),
         _coefficients=coefficients,
         _survey=replace(smallest.survey, df=df, description=description),
         _surface=Ratios(coefficients, np.zeros(len(names)), 0.0, df).surface,

@@ -10,7 +10,7 @@ from censjax.report.tables import table
 
 def result_html(fit: Fit) -> str:
     facts = "; ".join(f"{label}: {value}" for label, value in ({"Outcome": fit.outcome} | fit.table_facts()).items())
-    estimates = fit.tidy().rename_axis(None).to_html(float_format=text.number, formatters={"p_value": "{:.3f}".format})
+    estimates = fit.tidy().rename_axis(None).to_html(float_format=text.number, formatters={"p_value": text.p_value})
     return _page(fit.title, estimates, [facts, *fit.notes])
 
 

@@ -1,8 +1,9 @@
-"""Reads restrictions on coefficients, such as "educ = 0" or "a / b = 1, c = 2"."""
+"""Reads restrictions on coefficients, such as "a / b = 1, c = 2", and functions of them, such as "a + a:w"."""
 
 import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeAlias
 
 import jax
@@ -16,6 +17,9 @@ from censjax.runtime.forks import computing
 
 Hypothesis: TypeAlias = str | Sequence[str] | Mapping[str, float] | Callable[[dict[str, Array]], Array]
 """Equations in the coefficients' names, a dict of values, or a JAX function that is zero under the null."""
+
+Contrasts: TypeAlias = str | Sequence[str] | Mapping[str, Any] | Callable[[dict[str, Array]], Array]
+"""Expressions in the coefficients' names, a JAX function, a dict of those by label, or a dict of weights by name."""
 
 _FUNCTIONS = {"exp": jnp.exp, "log": jnp.log, "sqrt": jnp.sqrt}
 _ARITHMETIC = (
@@ -51,6 +55,45 @@ def read_hypothesis(hypothesis: Hypothesis, names: Sequence[str]) -> tuple[str, 
 
     linear = all(_degree(gap) <= 1 for gap in gaps)
     return text.replace("`", ""), _linear(function, len(names)) if linear else _differentiated(function)
+
+
+def read_contrasts(
+    contrasts: Contrasts, names: Sequence[str], estimates: np.ndarray
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The labels, the values (m,) at the estimates, and the slopes (m, k) there."""
+    labels, values, slopes = list[str](), list[float](), list[np.ndarray]()
+    for label, contrast in _by_label(contrasts):
+        at = read_hypothesis(contrast, names)[1](estimates)
+        if label is None and isinstance(contrast, str):
+            own = [contrast.replace("`", "").strip()] if len(at.value) == 1 else _spelt_out(contrast, names)
+        else:
+            label = "contrast" if label is None else label
+            own = [label] if len(at.value) == 1 else [f"{label}[{place}]" for place in range(len(at.value))]
+        for name, value, slope in zip(own, at.value, at.jacobian, strict=True):
+            if not np.isfinite([value, *slope]).all():
+                raise OptionError(f"The contrast {name!r} is undefined at the estimates.")
+            if not slope.any():
+                raise OptionError(f"The contrast {name!r} depends on no coefficient.")
+        labels, values, slopes = labels + own, [*values, *at.value], [*slopes, *at.jacobian]
+    return labels, np.array(values), np.array(slopes)
+
+
+def _by_label(contrasts: Contrasts) -> list[tuple[str | None, Any]]:
+    if isinstance(contrasts, Mapping) and contrasts and all(isinstance(w, Real) for w in contrasts.values()):
+        contrasts = " + ".join(f"{float(weight)!r} * `{name}`" for name, weight in contrasts.items())
+    found: list[tuple[str | None, Any]]
+    if isinstance(contrasts, Mapping):
+        found = [(str(label), contrast) for label, contrast in contrasts.items()]
+    else:
+        found = [(None, contrast) for contrast in (contrasts if isinstance(contrasts, list | tuple) else [contrasts])]
+    if not found or not all(isinstance(contrast, str) or callable(contrast) for _, contrast in found):
+        raise OptionError('Write a contrast in the names of the coefficients, as in "x + x:w", or as a function.')
+    return found
+
+
+def _spelt_out(text: str, names: Sequence[str]) -> list[str]:
+    codes = (ast.unparse(gap).removesuffix(" - 0") for gap in _equations(text, names))
+    return [re.sub(r"_b(\d+)", lambda match: names[int(match[1])], code) for code in codes]
 
 
 def _equations(text: str, names: Sequence[str]) -> list[ast.expr]:

@@ -11,6 +11,7 @@ from scipy import special
 from censjax.core.solve.newton import equilibrate
 from censjax.errors import OptionError
 from censjax.report import text
+from censjax.results.coefficients import Columns, variances_of, wald_columns
 from censjax.results.hypotheses import Hypothesis
 from censjax.results.result import Coefficients, Result, Test
 from censjax.results.surface import Pieces
@@ -67,6 +68,21 @@ class Variances:
         return statistic, float(special.fdtrc(count, _shortened(doubt, share, left), ratio))
 
 
+@dataclass(frozen=True)
+class RubinsRules:
+    """Gives each function of the pooled coefficients its own degrees of freedom."""
+
+    coefficients: Coefficients
+    variances: Variances
+
+    def columns(self, constants: np.ndarray, slopes: np.ndarray, alpha: float, tests: bool = True) -> Columns:
+        values, df = constants + slopes @ self.coefficients.estimates, self.variances.df(slopes)
+        wald = wald_columns(values, np.sqrt(variances_of(slopes, self.coefficients.covariance)), alpha, None)
+        margin = -special.stdtrit(df, alpha / 2) * wald["std_error"]
+        p_values = 2 * special.stdtr(df, -np.abs(wald["statistic"]))
+        return {"p_value": p_values, "conf_low": values - margin, "conf_high": values + margin}
+
+
 def _shortened(inverse_df: np.ndarray, shares: np.ndarray, complete_df: int | None) -> np.ndarray:
     """Degrees of freedom that allow for a finite sample as well as for a finite number of copies."""
     if complete_df is not None:
@@ -81,15 +97,13 @@ class PooledResult(Result):
     Each coefficient has degrees of freedom of its own. `df_inference` is the least of them.
     """
 
+    family: str
     _variances: Variances
     _estimator: str
 
     @property
     def copies(self) -> int:
         return self._variances.copies
-
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        return self._tidy(self._coefficients, np.eye(len(self._coefficients.names)), alpha)
 
     def missing_information(self) -> pd.DataFrame:
         """For each coefficient, the variance `within` and `between` the copies, its `df`, the `fraction` of
@@ -128,15 +142,9 @@ class PooledResult(Result):
     def lr_test(self, hypothesis: Hypothesis, calibrate: bool = True) -> Test:
         return replace(self.wald_test(hypothesis), note="Pooled fits have no likelihood.")
 
-    def _tidy(self, coefficients: Coefficients, slopes: np.ndarray, alpha: float) -> pd.DataFrame:
-        """Any quantities with these slopes (r, k), each with its own degrees of freedom."""
-        covariance, rows = coefficients.covariance, []
-        for place, df in enumerate(self._variances.df(slopes)):
-            own = slice(place, place + 1)
-            rows.append(
-                Coefficients(coefficients.names[own], coefficients.estimates[own], covariance[own, own]).tidy(alpha, df)
-            )
-        return pd.concat(rows)
+    @property
+    def _inference(self) -> RubinsRules:
+        return RubinsRules(self._coefficients, self._variances)
 
     def _row_influence(self) -> NoReturn:
         raise OptionError("Pooled fits keep no rows. Ask each copy's own fit for its influence or its bootstrap.")

@@ -1,23 +1,21 @@
-"""The interface that every fit's result shares."""
+"""A result that still has its rows and its objective."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 
-from censjax.core.inference.distributions import as_chi_square, critical_value, joint_pvalue, two_sided
+from censjax.core.inference.distributions import as_chi_square, critical_value, joint_pvalue
 from censjax.core.solve.newton import equilibrate
 from censjax.core.solve.restricted import Restriction
-from censjax.errors import ConvergenceError, OptionError, check_choice
-from censjax.inputs.rows import RowAccount
+from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.survey import Survey
-from censjax.report import text
-from censjax.report.notebook import result_html
-from censjax.report.protocols import Tabulated
-from censjax.results.hypotheses import Hypothesis, read_hypothesis
+from censjax.results.coefficients import Coefficients as Coefficients
+from censjax.results.coefficients import Test as Test
+from censjax.results.estimate import Estimate
+from censjax.results.hypotheses import Hypothesis
 from censjax.results.resampling import Refit, bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
 
@@ -28,93 +26,16 @@ if TYPE_CHECKING:
 _UNREACHABLE = 1e12
 
 
-@dataclass(frozen=True)
-class Test:
-    """A hypothesis test. `statistic` is on the χ² scale, with `df` degrees of freedom."""
-
-    __test__ = False
-
-    name: str
-    hypothesis: str
-    statistic: float
-    df: int
-    pvalue: float
-    note: str = ""
-
-    def __str__(self) -> str:
-        line = f"{self.name} of {self.hypothesis}: statistic {self.statistic:.4g}, df {self.df}, p = {self.pvalue:.4g}"
-        return f"{line}. {self.note}" if self.note else line
-
-
-@dataclass(frozen=True)
-class Coefficients:
-    """Named estimates (k,) with their covariance (k, k)."""
-
-    names: tuple[str, ...]
-    estimates: np.ndarray
-    covariance: np.ndarray
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.sqrt(np.maximum(np.diagonal(self.covariance), 0.0))
-
-    def tidy(self, alpha: float, df: int | None) -> pd.DataFrame:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            t = self.estimates / self.errors
-        margin = critical_value(alpha, df) * self.errors
-        columns = {
-            "estimate": self.estimates,
-            "std_error": self.errors,
-            "statistic": t,
-            "p_value": two_sided(t, df),
-        }
-        columns |= {"conf_low": self.estimates - margin, "conf_high": self.estimates + margin}
-        return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
-
-
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result(Tabulated):
-    """A fitted model. Every pandas object that it hands out is a fresh copy.
+class Result(Estimate):
+    """A fitted model that still has its rows, and so can refit, resample and run likelihood-ratio tests."""
 
-    Attributes:
-        llf: the maximised objective.
-        rows: what became of each row of the data.
-        notes: what a reader of the estimates should know.
-    """
-
-    title: str
-    outcome: str
-    llf: float
-    converged: bool
-    rows: RowAccount
-    notes: tuple[str, ...]
-    _coefficients: Coefficients
     _survey: Survey
     _surface: Surface
     # (k, n) each row's effect on the estimates, unless the surface's likelihood gives it.
     _influence: np.ndarray | None = None
     # Whether a first step keeps the estimates from being refitted under new weights.
     _linearised: bool = False
-
-    @property
-    def params(self) -> pd.Series:
-        return self._series(self._coefficients.estimates)
-
-    @property
-    def bse(self) -> pd.Series:
-        return self._series(self._coefficients.errors)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        return self._series(self.tidy()["statistic"].to_numpy())
-
-    @property
-    def pvalues(self) -> pd.Series:
-        return self._series(self.tidy()["p_value"].to_numpy())
-
-    @property
-    def nobs(self) -> int:
-        return sum(self.rows.used.values())
 
     @property
     def cov_type(self) -> str:
@@ -125,14 +46,6 @@ class Result(Tabulated):
     def df_inference(self) -> int | None:
         """The degrees of freedom of t quantiles: clusters less strata, or rows less coefficients. None means normal."""
         return self._survey.df
-
-    def cov_params(self) -> pd.DataFrame:
-        names = list(self._coefficients.names)
-        return pd.DataFrame(self._coefficients.covariance.copy(), index=names, columns=names)
-
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row a coefficient, with its error, test and interval."""
-        return self._coefficients.tidy(alpha, self.df_inference)
 
     def conf_int(
         self,
@@ -145,14 +58,11 @@ class Result(Tabulated):
 
         By default they are those of `tidy`. With `method="lr"` each is the hull of `conf_set`.
         """
-        check_choice("method", method, ("auto", "wald", "lr"))
-        names = list(self._coefficients.names if terms is None else [terms] if isinstance(terms, str) else terms)
-        if method == "lr":
-            sets = [self.conf_set(name, alpha, calibrate) for name in names]
-            return pd.DataFrame([(pieces[0][0], pieces[-1][1]) for pieces in sets], index=names, columns=[0, 1])
-        frame = self.tidy(alpha) if method == "auto" else self._coefficients.tidy(alpha, self.df_inference)
-        ends = frame[["conf_low", "conf_high"]].to_numpy()[[self._place(name) for name in names]]
-        return pd.DataFrame(ends, index=names, columns=[0, 1])
+        if method != "lr":
+            return super().conf_int(alpha, method, calibrate, terms)
+        names = self._named(terms)
+        sets = [self.conf_set(name, alpha, calibrate) for name in names]
+        return pd.DataFrame([(pieces[0][0], pieces[-1][1]) for pieces in sets], index=names, columns=[0, 1])
 
     def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
         """The values that `lr_test` does not reject, as (low, high) pieces. It may be unbounded."""
@@ -161,13 +71,6 @@ class Result(Tabulated):
         if calibrate:
             critical *= self._coefficients.covariance[place, place] / self._surface.hessian_covariance[place, place]
         return self._surface.confidence_set(place, float(critical))
-
-    def wald_test(self, hypothesis: Hypothesis) -> Test:
-        """Test linear or nonlinear restrictions, such as "a = b" or "a / b = 2, c = 0"."""
-        words, _, at = self._restriction(hypothesis)
-        spread, scale = equilibrate(at.jacobian @ self._coefficients.covariance @ at.jacobian.T)
-        statistic = float(at.value / scale @ np.linalg.lstsq(spread, at.value / scale)[0])
-        return Test("Wald test", words, statistic, len(scale), joint_pvalue(statistic, len(scale), self.df_inference))
 
     def lr_test(self, hypothesis: Hypothesis, calibrate: bool = True) -> Test:
         """Test restrictions by refitting under them.
@@ -191,6 +94,8 @@ class Result(Tabulated):
 
         A row is NaN where the region is unbounded in that direction.
         """
+        from scipy import optimize
+
         pair = self._place(first), self._place(second)
         if first == second or points < 4:
             raise OptionError("A joint region needs two different coefficients and at least 4 points.")
@@ -253,24 +158,6 @@ class Result(Tabulated):
             facts["Converged"] = "NO: these numbers are not estimates"
         return facts
 
-    def summary(self, alpha: float = 0.05) -> text.Summary:
-        """The estimates, how they were obtained and an account of every row."""
-        main = self._laid_out(self.tidy(alpha), alpha)
-        sections = [
-            text.facts(self.facts()),
-            main,
-            *self._sections(alpha),
-            text.rows(self.rows),
-            text.notes(self.notes),
-        ]
-        return text.assemble(self.title, sections)
-
-    def __repr__(self) -> str:
-        return text.assemble(self.title, [self._laid_out(self.tidy(), 0.05), text.notes(self.notes)])
-
-    def _repr_html_(self) -> str:
-        return result_html(self)
-
     def _kind_of_errors(self) -> str:
         """A few words with none of the user's own, which other packages would not escape."""
         kind = self._survey.kind or (self.cov_type if self._survey.is_sandwich else "Hessian")
@@ -283,18 +170,6 @@ class Result(Tabulated):
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""
         return {}
-
-    def _sections(self, alpha: float) -> list[str]:
-        """Text for the summary, to follow the coefficients."""
-        return []
-
-    def _table(self, coefficients: Coefficients, alpha: float, title: str = "") -> str:
-        return self._laid_out(coefficients.tidy(alpha, self.df_inference), alpha, title)
-
-    def _laid_out(self, tidy: pd.DataFrame, alpha: float, title: str = "") -> str:
-        statistic = "z" if self.df_inference is None else "t"
-        labels = ["estimate", "std. err.", statistic, "p", f"[{alpha / 2:.3g}", f"{1 - alpha / 2:.4g}]"]
-        return text.table(tidy.set_axis(labels, axis=1), title)
 
     def _judge(self, ratio: float, slopes: np.ndarray, calibrate: bool) -> tuple[float, float]:
         """The χ² statistic and p-value of a raw likelihood ratio, for restrictions with these slopes (r, k)."""
@@ -322,22 +197,3 @@ class Result(Tabulated):
         if self._influence is not None:
             return self._influence
         return likelihood_influence(self._surface, len(self._survey.weights))
-
-    def _series(self, values: np.ndarray) -> pd.Series:
-        return pd.Series(values.copy(), index=list(self._coefficients.names))
-
-    def _place(self, term: str) -> int:
-        names = self._coefficients.names
-        if term not in names:
-            raise OptionError(f"There is no coefficient {term!r}. The coefficients are {', '.join(names)}.")
-        return names.index(term)
-
-    def _restriction(self, hypothesis: Hypothesis) -> tuple[str, Callable[[np.ndarray], Restriction], Restriction]:
-        words, restrict = read_hypothesis(hypothesis, self._coefficients.names)
-        at = restrict(self._coefficients.estimates)
-        if not np.isfinite(at.value).all() or not np.isfinite(at.jacobian).all():
-            raise OptionError(f"The hypothesis {words!r} is undefined at the estimates.")
-        slopes = at.jacobian * self._coefficients.errors
-        if np.linalg.eigvalsh(equilibrate(slopes @ slopes.T)[0])[0] < 1e-12:
-            raise OptionError(f"The restrictions in {words!r} repeat or contradict each other, or restrict nothing.")
-        return words, restrict, at

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import pandas as pd
-
 from censjax.report import text
 from censjax.results.result import Coefficients, Test
 
@@ -11,11 +9,12 @@ _LEVEL = 0.05
 
 
 def side_by_side(fits: Mapping[str, Coefficients], terms: Sequence[str]) -> str:
-    labels = {"estimate": "estimate", "std_error": "std. err."}
-    parts = {
-        name: fit.tidy(_LEVEL, None).loc[list(terms), list(labels)].rename(columns=labels) for name, fit in fits.items()
-    }
-    return text.table(pd.concat(parts, axis=1), "Under each assumption")
+    columns = [
+        (heading, [text.number(values[fit.names.index(term)]) for term in terms])
+        for name, fit in fits.items()
+        for heading, values in ((f"{name}\nestimate", fit.estimates), ("std. err.", fit.errors))
+    ]
+    return text.grid(terms, columns, "Under each assumption")
 
 
 def gain(own: Coefficients, normal: Coefficients, terms: Sequence[str], tests: Sequence[Test]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from censjax.core.likelihood import hidden_values
 from censjax.core.likelihood.assembler import Block
@@ -182,6 +182,8 @@ def with_outcome_of(free: LikelihoodFit, law: LikelihoodFit) -> LikelihoodFit:
 
 def _error_quantile(fit: LikelihoodFit, level: float) -> float:
     """In internal units, and at the mean of the error's log standard deviation."""
+    from scipy import optimize
+
     traits = list(np.ravel(numbered(fit.parts, "trait_e")))
     log_weights, (shifts,), (log_ratios,) = fit.model.error_law.components(traits, 1)
 

@@ -297,7 +297,7 @@ class MLEResult(Result):
             )
         sections = [text.or_why_not(heading, section) for heading, section in tests.items() if self.converged]
         sections += [self._table(part.coefficients, alpha, part.title) for part in self._equations.values()]
-        return sections + [text.table(self._censoring, "Rows by what they show")] * (len(self._censoring) > 1)
+        return [*sections, text.table(self._censoring, "Rows by what they show") if len(self._censoring) > 1 else ""]
 
     def _beside_the_normal_law(self) -> str:
         normal, tests = self._evidence.converged("normal").coefficients, list(self.normality_tests())

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
-import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from censjax.core.inference.distributions import critical_value, joint_pvalue
 from censjax.core.solve.newton import Derivatives, Solution, Status, equilibrate
 from censjax.core.solve.restricted import Restriction
-from censjax.results.result import Coefficients
+from censjax.results.coefficients import Coefficients, Columns, variances_of
 from censjax.results.surface import Pieces, Surface
 
 
@@ -80,6 +79,8 @@ class Ratios:
             return least
         if self.pvalue(1e9 * least) >= alpha:
             return np.inf
+        from scipy import optimize
+
         return float(
             np.exp(optimize.brentq(lambda v: self.pvalue(np.exp(v)) - alpha, *np.log([least / 2, 1e9 * least])))
         )
@@ -93,16 +94,22 @@ class Ratios:
         low, high = sorted(float(estimate - (cross + sign * discriminant**0.5) / curve) for sign in (1, -1))
         return ((low, high),) if curve > 0 else ((-np.inf, low), (high, np.inf))
 
-    def columns(self, alpha: float) -> pd.DataFrame:
-        """The test of zero and the hull of the set for each coefficient, as the last columns of `tidy`."""
-        estimates, critical = self.coefficients.estimates, self.critical(alpha)
-        sets = [self.confidence_set(place, critical) for place in range(len(estimates))]
-        spread = np.diagonal(self.coefficients.covariance) + (2 * self.cross + self.noise * estimates) * estimates
+    def columns(self, constants: np.ndarray, slopes: np.ndarray, alpha: float, tests: bool = True) -> Columns:
+        """The hull of the set for each of `constants + slopes @ estimates` and, with `tests`, the test of zero."""
+        values, cross = constants + slopes @ self.coefficients.estimates, slopes @ self.cross
+        variances, curve = variances_of(slopes, self.coefficients.covariance), 1 / self.critical(alpha) - self.noise
+        columns = {}
+        for name, sign in (("conf_low", -1), ("conf_high", 1)):
+            if curve > 0:
+                columns[name] = values + (sign * np.sqrt(cross**2 + curve * variances) - cross) / curve
+            else:
+                columns[name] = np.where(slopes.any(axis=1), sign * np.inf, values)
+        if not tests:
+            return columns
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistics, pvalues = np.transpose([self.judged(value, 1) for value in estimates**2 / spread])
-        columns = {"statistic": np.sign(estimates) * np.sqrt(statistics), "p_value": pvalues}
-        columns |= {"conf_low": [s[0][0] for s in sets], "conf_high": [s[-1][1] for s in sets]}
-        return pd.DataFrame(columns, index=pd.Index(self.coefficients.names, name="term"))
+            squares = values**2 / (variances + (2 * cross + self.noise * values) * values)
+            statistics, pvalues = np.transpose([self.judged(square, 1) for square in squares])
+        return columns | {"statistic": np.sign(values) * np.sqrt(statistics), "p_value": pvalues}
 
     @cached_property
     def surface(self) -> "RatioSurface":

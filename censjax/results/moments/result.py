@@ -53,11 +53,6 @@ class SELResult(Result):
         """Whether Wald tests are unsafe, so that `tidy` gives tests and intervals that allow for weak instruments."""
         return self._when_weak is not None
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row a coefficient, with its error, test and interval. The last two hold with weak instruments too."""
-        wald = super().tidy(alpha)
-        return wald if self._when_weak is None else wald.assign(**self._when_weak.columns(alpha))
-
     def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
         """The values that `lr_test` does not reject, as (low, high) pieces. It may be unbounded."""
         if calibrate and (fit := self._state.closed_form):
@@ -92,7 +87,8 @@ class SELResult(Result):
         if self._when_weak is None:
             return wald
         own = effects.covariance - slopes @ self._coefficients.covariance @ slopes.T
-        return wald.assign(**self._when_weak.combined(effects.names, slopes, own).columns(alpha))
+        ratios, count = self._when_weak.combined(effects.names, slopes, own), len(effects.names)
+        return wald.assign(**ratios.columns(np.zeros(count), np.eye(count), alpha))
 
     def specification_test(self) -> Test:
         """Test that the moment's mean is zero at every value of the conditioning variables."""
@@ -125,6 +121,10 @@ class SELResult(Result):
     @property
     def _when_weak(self) -> Ratios | None:
         return self._state.checks.when_weak if self._state.checks else None
+
+    @property
+    def _inference(self) -> Ratios | None:
+        return self._when_weak
 
     def _weak_set(self, ratios: Ratios, name: str, alpha: float) -> Pieces:
         return ratios.confidence_set(self._place(name), ratios.critical(alpha))
@@ -184,20 +184,18 @@ class SELResult(Result):
         checks = self._state.checks
         if not checks or not checks.first_stage:
             return ""
-        table = self.tidy(alpha).iloc[:, :2].set_axis(["estimate", "std. err."], axis=1)
+        names, own = list(checks.first_stage), self._coefficients
+        numbers = {"estimate": own.estimates, "std. err.": own.errors}
         if checks.two_stage:
             two_stage = checks.two_stage.ratios.coefficients
-            table = table.assign(**{"2SLS": two_stage.estimates, "its err.": two_stage.errors})
-        names = list(checks.first_stage)
-        table = table.loc[names].assign(
-            **{"first-stage F": [f"{f:,.1f}" if f < 1e12 else "exact" for f in checks.first_stage.values()]}
-        )
+            numbers |= {"2SLS": two_stage.estimates, "its err.": two_stage.errors}
+        cells = {head: [text.number(values[self._place(name)]) for name in names] for head, values in numbers.items()}
+        cells["first-stage F"] = [f"{f:,.1f}" if f < 1e12 else "exact" for f in checks.first_stage.values()]
         rows = " on the complete rows" * bool(self.missing_data)
         level = f"{100 * (1 - alpha):g}% {'weak-instrument' if self.weak_instruments else 'profile'} set"
         sets = {f"{level}, {name}": self._set_in_words(name, alpha) for name in names}
-        return (
-            f"{text.table(table, f'Endogenous regressors, beside two-stage least squares{rows}')}\n{text.facts(sets)}"
-        )
+        table = text.grid(names, cells.items(), f"Endogenous regressors, beside two-stage least squares{rows}")
+        return f"{table}\n{text.facts(sets)}"
 
     def _specification(self) -> str:
         try:
