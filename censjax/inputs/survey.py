@@ -51,6 +51,12 @@ class Survey:
         """Whether a regression's errors do. Survey practice and clusters in several ways do not."""
         return self.cov_type == "robust" and "stratified" not in self.kind and not isinstance(self.clusters, Crossed)
 
+    def placed(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask over the fit's rows, as one over all the data's."""
+        everywhere = self.kept.copy()
+        everywhere[self.kept] = chosen
+        return everywhere
+
     def inflation(self, rows: int, coefficients: int = 1) -> float:
         """What Stata multiplies a regression's sandwich by, under "HC1". For a likelihood it counts one coefficient."""
         as_fixest = self.cov_type == "robust" and isinstance(self.clusters, Crossed)

@@ -54,6 +54,10 @@ class Table:
         return name in self._places
 
     @property
+    def missing_codes(self) -> MissingCodes:
+        return self._missing_codes
+
+    @property
     def names(self) -> list[str]:
         return list(self._places)
 

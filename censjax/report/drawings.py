@@ -1,8 +1,9 @@
-"""What a result hands to the plots of a censored regression."""
+"""What a result hands to its plots."""
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 
 class TwoLines(NamedTuple):
@@ -30,3 +31,13 @@ class FittedDensity(NamedTuple):
     means: np.ndarray
     sds: np.ndarray
     censored_share: float
+
+
+class DoseResponse(NamedTuple):
+    """A curve by the variable's values, with its lower and upper `limits` and the `shares` of rows beyond them."""
+
+    curve: pd.DataFrame
+    reference: float
+    logarithmic: bool
+    limits: tuple[float, float]
+    shares: tuple[float, float]

@@ -1,19 +1,22 @@
 """What every result gives from its estimates alone: tables, contrasts, Wald tests and a summary."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from censjax.core.inference.distributions import joint_pvalue
+from censjax.core.inference.distributions import critical_value, joint_pvalue
+from censjax.core.likelihood.families import family_named
 from censjax.core.solve.newton import equilibrate
 from censjax.core.solve.restricted import Restriction
 from censjax.errors import OptionError, check_choice
+from censjax.inputs.regressors import Regressors
 from censjax.inputs.rows import RowAccount
 from censjax.report import text
+from censjax.report.drawings import DoseResponse
 from censjax.report.notebook import result_html
 from censjax.report.protocols import Tabulated
 from censjax.results.coefficients import (
@@ -25,7 +28,12 @@ from censjax.results.coefficients import (
     variances_of,
     wald_columns,
 )
+from censjax.results.dose_response import doses
 from censjax.results.hypotheses import Contrasts, Hypothesis, read_contrasts, read_hypothesis
+from censjax.results.predictions import INTERVAL_COLUMNS, NO_NOISE, Link, Predicted, Wanted, as_matrix, with_noise
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _RATIOS = {"logit": "odds ratio", "poisson": "rate ratio", "weibull": "hazard ratio", "cox": "hazard ratio"}
 
@@ -120,6 +128,59 @@ class Estimate(Tabulated):
         labels, values, slopes = read_contrasts(contrasts, self._coefficients.names, self._coefficients.estimates)
         return by_term(labels, self._on_scale(self._inferred(values, slopes, alpha), exponentiate))
 
+    def predict(self, data: Any = None, interval: bool | str = False, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
+        """The mean of the uncensored outcome in each row, given the regressors as they are recorded.
+
+        It is averaged over a row's hidden regressors, if the fit has a law for them or is the default. Otherwise such
+        a row gets NaN, as a dropped one does. A fit with `quantile=` predicts that quantile.
+
+        Args:
+            data: new rows. By default, those that were fitted.
+            interval: True gives a frame of `estimate`, `std_error`, `conf_low` and `conf_high` for the mean.
+                "observation" gives it for one new outcome, whose error it takes to be normal.
+            alpha: one minus the level of the interval.
+        """
+        found = self._predicted(data, self._wanted(interval, outcome=False))
+        return found.labelled(self._with_intervals(found, interval, alpha), self.outcome)
+
+    def residuals(
+        self, data: Any = None, interval: bool | str = False, alpha: float = 0.05
+    ) -> pd.Series | pd.DataFrame:
+        """The outcome less its prediction, with the options of `predict`.
+
+        A censored outcome has no residual, but gets the interval that its limit implies.
+        """
+        found = self._predicted(data, self._wanted(interval, outcome=True))
+        return found.labelled(found.residuals(self._with_intervals(found, interval, alpha)), "residual")
+
+    def dose_response(
+        self,
+        variable: str | None = None,
+        *,
+        values: Sequence[float] | None = None,
+        reference: float | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
+        """The change in the formula's right side as one variable moves away from a reference value, with intervals.
+
+        Args:
+            variable: a numeric column, in its own units. By default, the one that is censored or endogenous.
+            values: where to evaluate it. By default, over the measured values and a little way past the limits.
+            reference: by default, the lower limit or else the median. `attrs["reference"]` states it.
+            at: values of the variables with which it interacts. Others are at their median or commonest label.
+            alpha: one minus the level of each interval.
+            exponentiate: give odds, rate or hazard ratios against the reference.
+        """
+        return self._dose_response(variable, values, reference, at, alpha, exponentiate).curve
+
+    def plot_dose_response(self, variable: str | None = None, **options: Any) -> "Axes":
+        """That curve with its band. The options are those of `censjax.plot.dose_response`."""
+        from censjax.report import plot
+
+        return plot.dose_response(self, variable, **options)
+
     def conf_int(
         self,
         alpha: float = 0.05,
@@ -173,6 +234,61 @@ class Estimate(Tabulated):
         if self._inference is None:
             return wald
         return wald | self._inference.columns(values - slopes @ self._coefficients.estimates, slopes, alpha, tests)
+
+    def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
+        """For a model that is linear in its coefficients, on the scale of its link."""
+        coefficients, link = self._coefficients, self._link
+        rows = self._formula("A prediction").encode(data, wanted.outcome)
+        design = as_matrix(rows.columns, coefficients.names)
+        index = np.where(rows.known, design @ coefficients.estimates, np.nan)
+        slopes = design * link.slope(index)[:, None] if wanted.slopes else None
+        noise = self._error_variance() if wanted.noise else 0.0
+        return Predicted(rows.kept, rows.labels, link.mean(index), rows.y, slopes, None, noise, link)
+
+    @property
+    def _link(self) -> Link:
+        return Link.of(family_named(getattr(self, "family", "") or "gaussian"))
+
+    def _error_variance(self) -> float:
+        raise OptionError(NO_NOISE)
+
+    def _formula(self, purpose: str) -> Regressors:
+        if (regressors := getattr(self, "_regressors", None)) is None:
+            raise OptionError(f"{purpose} needs a formula's regressors, and this result has none.")
+        return regressors
+
+    def _wanted(self, interval: bool | str, outcome: bool) -> Wanted:
+        check_choice("interval", interval, (False, True, "mean", "observation"))
+        return Wanted(outcome, bool(interval), interval == "observation")
+
+    def _with_intervals(self, found: Predicted, interval: bool | str, alpha: float) -> Columns:
+        def infer(values: np.ndarray, slopes: np.ndarray) -> Columns:
+            if found.covariance is None:
+                return self._inferred(values, slopes, alpha, tests=False)
+            return wald_columns(values, np.sqrt(variances_of(slopes, found.covariance)), alpha, self.df_inference)
+
+        if not interval:
+            return {"estimate": found.means}
+        columns, critical = found.intervals(infer), critical_value(alpha, self.df_inference)
+        return with_noise(columns, found.noise, critical) if interval == "observation" else columns
+
+    def _dose_response(
+        self,
+        variable: str | None,
+        values: Sequence[float] | None,
+        reference: float | None,
+        at: Mapping[str, Any] | None,
+        alpha: float,
+        exponentiate: bool,
+    ) -> DoseResponse:
+        names, estimates = self._coefficients.names, self._coefficients.estimates
+        grid = doses(self._formula("A dose-response curve"), names, variable, values, reference, at)
+        columns = self._on_scale(self._inferred(grid.slopes @ estimates, grid.slopes, alpha, False), exponentiate)
+        curve = pd.DataFrame(
+            {name: columns[name] for name in INTERVAL_COLUMNS}, pd.Index(grid.values, name=grid.variable)
+        )
+        curve.attrs["reference"] = grid.reference
+        return DoseResponse(curve, grid.reference, grid.logarithmic, grid.span[2:4], grid.span[4:])
 
     def _on_scale(self, columns: Columns, exponentiate: bool) -> Columns:
         # Asking for the name refuses a family that has no ratio.

@@ -16,6 +16,7 @@ from censjax.results.coefficients import Coefficients as Coefficients
 from censjax.results.coefficients import Test as Test
 from censjax.results.estimate import Estimate
 from censjax.results.hypotheses import Hypothesis
+from censjax.results.predictions import IDENTITY, Wanted
 from censjax.results.resampling import Refit, bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
 
@@ -170,6 +171,15 @@ class Result(Estimate):
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""
         return {}
+
+    def _error_variance(self) -> float:
+        if self._link is not IDENTITY:
+            return super()._error_variance()
+        found = self._predicted(None, Wanted(outcome=True))
+        assert found.y is not None
+        known = np.isfinite(residuals := found.y.value - found.means)
+        weights, rows = self._survey.weights[found.kept[self._survey.kept]][known], int(known.sum())
+        return float(np.average(residuals[known] ** 2, weights=weights) * rows / max(rows - len(self.params), 1))
 
     def _judge(self, ratio: float, slopes: np.ndarray, calibrate: bool) -> tuple[float, float]:
         """The χ² statistic and p-value of a raw likelihood ratio, for restrictions with these slopes (r, k)."""

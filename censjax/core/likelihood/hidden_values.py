@@ -59,6 +59,23 @@ class OutcomeMean:
 
 
 @dataclass(frozen=True)
+class OutcomeVariance:
+    """That of a continuous outcome with a normal error, given the regressors as they are recorded."""
+
+    row: Row
+
+    def __call__(self, at: Scalars, columns: Scalars) -> Array:
+        model = self.row.model
+
+        def moments(piece: Piece, x: Vector) -> Array:
+            index = piece.outcome_index(model, x, columns)
+            return jnp.array([index, index**2 + jnp.exp(2 * piece.log_sd)])
+
+        first, second = without_outcome(self.row).weigh(at, columns, moments, quadratic=model.closed_form)[1]
+        return second - first**2
+
+
+@dataclass(frozen=True)
 class Draw:
     """The regressors and the outcome (K + 1,), drawn given the rest of the row by its column `picks`.
 

@@ -52,7 +52,8 @@ def ols(
         if value is not None and not applies:
             raise OptionError(f"{option}= has no effect with method={method or 'complete_case'!r} and these options.")
 
-    specification = Specification(ModelOptions(formula, proxy=proxy, censoring=censoring), caller_scope())
+    options = ModelOptions(formula, proxy=proxy, censoring=censoring, missing_codes=missing_codes)
+    specification = Specification(options, caller_scope())
     if specification.endogenous and method not in ("naive", "complete_case"):
         raise OptionError(
             "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "

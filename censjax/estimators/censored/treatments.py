@@ -12,6 +12,7 @@ from censjax.estimators.censored.fitting import fit_model
 from censjax.estimators.censored.proxies import Proxy
 from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
 from censjax.inputs.censored.observations import Observations
+from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.specification import Selection
 from censjax.inputs.formula.design import NamedColumns
@@ -89,6 +90,7 @@ class Treatments:
 
         endogenous, complete = self.sample.model.endogenous, method == "complete_case"
         notes = (redundancy_note(dropped),) if dropped else ()
+        dummies = tuple(name for name in fit.names if name not in self.sample.order)
         influence, subject = self._influence(fit, proxy), "Regression" + " with censored data" * bool(self.regressor)
         return OLSResult(
             title=f"{subject}, by {'BIASED 2SLS' if endogenous else 'least squares'}",
@@ -103,6 +105,7 @@ class Treatments:
             _coefficients=self._coefficients(fit, influence),
             _influence=influence,
             _linearised=True,
+            _regressors=CensoredRegressors(self.sample.specification, self.sample, method == "naive", dummies),
             _survey=data.survey.of_regression(fit.rows, len(fit.names)),
             _surface=fit.surface,
         )

@@ -11,8 +11,10 @@ from censjax.core.likelihood.model import MOST_HIDDEN
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError
 from censjax.inputs.formula.design import NamedColumns
+from censjax.inputs.formula.markers import Reading
 from censjax.inputs.rows import Censored, Missing, RowAccount
 from censjax.inputs.survey import Survey
+from censjax.inputs.table import Column
 
 KINDS = ("seen", "bracketed", "below a limit", "above a limit", "missing")
 
@@ -22,6 +24,14 @@ class Limit(NamedTuple):
 
     value: Any
     side: Any
+
+
+class RawRows(NamedTuple):
+    """The `kept` rows' columns before any transform, and the marked variables over all the table's rows."""
+
+    columns: Mapping[str, Column]
+    readings: Mapping[int, Reading]
+    kept: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class Observations:
     rows: RowAccount
     notes: tuple[str, ...]
     held: dict[str, str]
+    raw: RawRows
 
     @property
     def y(self) -> Recorded:

@@ -101,11 +101,8 @@ class Sample:
         shapes, columns, x = self.specification.shapes, self.design("gamma"), self.data.variables[:-1]
         if self.model.plain:
             columns[self.interest[0]] = x[0].value
-        elif x:
-            standard = [(own.value - shapes.centre[j]) / shapes.spread[j] for j, own in enumerate(x)]
-            values = shapes.matrix @ [standard[0] ** 0, *self.model.features(standard, {"knots": shapes.knots})]
-            for t, names in enumerate(shapes.names):
-                columns |= {name: values[t] * self.data.equations[f"beta_{t}"][by] for by, name in names.items()}
+        else:
+            columns |= shapes.columns([own.value for own in x], self.data.equations)
         return {name: columns[name] for name in self.order}
 
     def likelihood(self, model: Model, points: int = 32, seed: int = 0) -> Likelihood:

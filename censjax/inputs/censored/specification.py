@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from formulaic.parser.types import Factor, Term
 
+from censjax.core.arrays import Array, namespace
 from censjax.core.likelihood.families import family_named
 from censjax.core.likelihood.model import Powers
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError, check_choice
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
-from censjax.inputs.censored.observations import Limit, Observations, complete_rows, fates
+from censjax.inputs.censored.observations import Limit, Observations, RawRows, complete_rows, fates
 from censjax.inputs.censored.row_limits import LimitCurve, usual_limits, with_common_limits, with_usual_limits
 from censjax.inputs.censored.variables import (
     Bracket,
@@ -111,6 +112,19 @@ class Shapes(NamedTuple):
     matrix: np.ndarray = np.zeros((0, 1))
     names: tuple[dict[str, str], ...] = ()
     order: tuple[str, ...] = ()
+
+    def columns(self, x: Sequence[Array], equations: Mapping[str, NamedColumns]) -> NamedColumns:
+        """Those of the shapes' coefficients, at these values (n,) of the regressors."""
+        if not len(x):
+            return {}
+        standard = [(own - self.centre[j]) / self.spread[j] for j, own in enumerate(x)]
+        features = [standard[0] ** 0, *standard, *(self.basis(standard, {"knots": self.knots}) if self.basis else ())]
+        values = self.matrix @ namespace(features).array(features)
+        return {
+            name: values[t] * equations[f"beta_{t}"][by]
+            for t, names in enumerate(self.names)
+            for by, name in names.items()
+        }
 
 
 class Specification:
@@ -256,7 +270,12 @@ class Specification:
             require_moderate(join(equations.values()))
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
         whose = {column: name for name, design in held.items() for column in design}
-        return Observations(tuple(names), tuple(variables), limits, equations, instruments, survey, rows, notes, whose)
+        about = survey, rows, notes, whose, RawRows(columns, selection.readings, mask.keep)
+        return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about)
+
+    def outcome_designs(self, columns: dict[str, Column], rows: int) -> dict[str, NamedColumns]:
+        """The controls, and what multiplies each shape, from some raw columns."""
+        return self._outcome_equation(columns, rows, learning=False)
 
     def _limit_controls(
         self, selection: Selection, variables: Sequence[Recorded], limits: Sequence[tuple[Limit, ...]], learning: bool

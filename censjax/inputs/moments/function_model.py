@@ -23,7 +23,7 @@ from censjax.inputs.moments.conditioning import Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.snapshot import snapshot
 from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import Table
+from censjax.inputs.table import MissingCodes, Table
 from censjax.runtime.forks import computing
 
 RowCallable = Callable[[Any, Mapping[str, Array]], Any]
@@ -201,6 +201,7 @@ class FunctionModel:
     moment: TracedFunction
     parameters: Parameters
     columns: dict[str, np.ndarray]
+    missing_codes: MissingCodes = None
 
 
 def read_function_model(
@@ -238,4 +239,4 @@ def read_function_model(
     if observed.sum() <= max(len(parameters.names), moment.size):
         raise DataError(f"There are too few rows: {observed.sum()} complete, for {len(parameters.names)} parameters.")
     always_seen = {name: columns[name] for name in endogenous if name not in rows.incomplete}
-    return FunctionModel(moment, parameters, columns), rows.read(conditioning, always_seen)
+    return FunctionModel(moment, parameters, columns, table.missing_codes), rows.read(conditioning, always_seen)

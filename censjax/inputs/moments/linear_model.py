@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from censjax.inputs.moments.conditioning import FEW_VALUES, Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant, singled_out
 from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import Column, Table, take
+from censjax.inputs.table import Column, MissingCodes, Table, take
 
 # No column can have this name, since backticks quote names.
 _OUTCOME = "`"
@@ -40,6 +40,7 @@ class LinearModel:
         has_constant: whether the controls span a constant.
         incomplete: the columns that have missing values, the outcome perhaps among them.
         variables: the raw columns behind the regressors.
+        text, missing_codes: the formula and that option, as they were given.
         offset, jacobian, scale: with β = offset + jacobian @ θ, the residual over `scale` is well conditioned in θ.
     """
 
@@ -59,6 +60,8 @@ class LinearModel:
     offset: np.ndarray
     jacobian: np.ndarray
     scale: float
+    text: str = ""
+    missing_codes: MissingCodes = None
 
     def residuals(self, params: np.ndarray) -> np.ndarray:
         """(n,) over `scale`, at the internal parameters θ."""
@@ -100,7 +103,7 @@ def read_linear_model(
     rows = MomentRows(table, required, modelled, auxiliary, survey, keep_missing)
     while (read := _read(formula, exogenous | endogenous, rows, table, encoder.restarted())) is None:
         pass
-    return read
+    return replace(read[0], text=text, missing_codes=table.missing_codes), read[1]
 
 
 def _read(

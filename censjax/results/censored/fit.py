@@ -154,6 +154,10 @@ class LikelihoodFit:
         survey = self.sample.data.survey
         return flexible and survey.cov_type == "robust" and not (survey.clusters and self._regression_leverage)
 
+    def adapted(self, block: Block) -> Block:
+        """A block of the sample's model, with any further designs that this fit has."""
+        return block
+
     def scores(self, row: Row, block: Block) -> np.ndarray:
         """Each row's weighted gradient, (p, B)."""
         return np.asarray(block_scores(row, self.layout, self.solution.params, block))

@@ -8,14 +8,15 @@ import pandas as pd
 
 from censjax.core.arrays import add_at
 from censjax.errors import check_choice
-from censjax.inputs.censored.conditioning import Rows, each_part
 from censjax.report import text
 from censjax.results.censored.bounds import manski_tamer_bounds, why_no_bounds
 from censjax.results.censored.equations import side_equations
 from censjax.results.censored.flexible_fit import FlexibleFit
+from censjax.results.censored.flexible_means import flexible_means
 from censjax.results.censored.flexible_tables import flexible_effects, outcome_estimates
-from censjax.results.censored.predictions import labelled, require_an_average, rows_of
+from censjax.results.censored.predictions import rows_of
 from censjax.results.censored.result import MLEResult, named
+from censjax.results.predictions import Predicted, Wanted
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -43,26 +44,12 @@ class FlexibleResult(MLEResult):
         table = flexible_effects(self._fit, over or "all").tidy(alpha, self.df_inference)
         return named(table.assign(over=over or "all"), self.dist)
 
-    def predict(self, data: Any = None) -> pd.Series:
-        fit, scaling, (found, reduction) = self._fit, self._sample.scaling, rows_of(self._sample, data, outcome=False)
-        require_an_average(fit.model, found)
-        pick, means = fit.axes[1].copy(), np.zeros((1, len(found.y.value)))
-        if fit.model.endogenous and fit.model.family.has_units:
-            # As under a joint law, the regressor's own error says something of the outcome's.
-            places, kappa = np.array(fit.model.endogenous), self._equations["endogeneity"].coefficients.estimates
-            pick[2 + fit.model.regressors + places] = kappa * scaling.x_spread[places] / scaling.y_scale
-
-        def of_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-            mean = pick @ fit.evaluate(rows, pick).means + scaling.y_fit @ rows.block.designs["gamma"]
-            return rows.positions, scaling.y_scale * mean[None] * (rows.block.weights > 0)
-
-        for positions, values in each_part(reduction, of_rows):
-            means = add_at(means, positions, values)
-        return named(labelled(found, means.T, [self.outcome]).iloc[:, 0], self.dist)
-
     def bounds(self) -> pd.DataFrame:
         """Manski and Tamer's `lower` and `upper` bounds on each coefficient. They hold no allowance for sampling."""
         return manski_tamer_bounds(self._sample)
+
+    def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
+        return flexible_means(self._fit, *rows_of(self._sample, data, wanted.outcome), wanted)
 
     def _bounds_section(self) -> str:
         table = self.bounds().loc[self._terms]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.results.result import Result
 
 
@@ -18,6 +19,7 @@ class OLSResult(Result):
     regressor: str
     method: str
     description: str
+    _regressors: CensoredRegressors
 
     def _method(self) -> str:
         name = "complete cases" if self.method == "complete_case" else self.method.replace("_", " ")

@@ -1,29 +1,24 @@
 """Evaluates a fitted model row by row, on the fitted data or on new data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from censjax.core.likelihood import hidden_values
-from censjax.core.likelihood.assembler import Block
+from censjax.core.likelihood.assembler import Block, ParameterLayout
 from censjax.core.likelihood.integrals import PICKS, integration_rule
 from censjax.core.likelihood.model import Model
-from censjax.core.likelihood.pieces import numbered
-from censjax.core.likelihood.recorded import FAR
 from censjax.core.likelihood.rows import Row
 from censjax.errors import DataError, OptionError
 from censjax.inputs.censored.gathering import SortedRows
 from censjax.inputs.censored.observations import Observations
+from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.inputs.censored.sample import Sample
-from censjax.inputs.survey import SurveyOptions
-from censjax.inputs.table import Table
 from censjax.results.censored.fit import LikelihoodFit
-from censjax.results.censored.quantile import QuantileFit
 from censjax.runtime.kernels import block_values
 from censjax.runtime.reduction import Group, Reduction
 
@@ -51,33 +46,13 @@ class FittedRows:
         columns: Columns = lambda block, positions: {},
     ) -> np.ndarray:
         """(n, ...) a row function's values. Where `function` gives none for a kind of row, they are NaN."""
-        fit, rule = self.fit, integration_rule(self.fit.points, 0, self.fit.seed)
+        fit = self.fit
 
-        def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
-            block, positions = group.blocks[place], group.positions[place]
-            block = block._replace(columns=block.columns | columns(block, positions))
-            block = block if group.pattern.complete else block.sharing(rule)
-            at, real = fit.solution.params if params is None else params, np.count_nonzero(block.weights)
-            of_row = function(Row.of(fit.model, group.pattern))
-            assert of_row is not None
-            found = block_values(of_row, fit.layout, at, block)
-            return np.asarray(found)[:real], positions[:real]
+        def prepared(block: Block, positions: np.ndarray) -> Block:
+            return fit.adapted(block._replace(columns=block.columns | columns(block, positions)))
 
-        blocks = list(self.reduction.map(of_block, lambda pattern: function(Row.of(fit.model, pattern)) is not None))
-        values = np.full((len(self.data.y.value), *(blocks[0][0].shape[1:] if blocks else [1])), np.nan)
-        for found, positions in blocks:
-            values[positions] = found
-        return values
-
-    def predict(self) -> pd.Series:
-        fit, scaling, model = self.fit, self.fit.sample.scaling, self.fit.model
-        if model.law:
-            require_an_average(model, self.data)
-        params = fit.layout.join(fit.parts | {"gamma": fit.parts["gamma"] + scaling.y_fit})
-        means = self.evaluate(
-            lambda row: hidden_values.OutcomeMean(row) if model.law or not row.hidden else None, params
-        )
-        return labelled(self.data, scaling.y_scale * means.reshape(-1, 1), [fit.sample.data.names[-1]]).iloc[:, 0]
+        at = fit.solution.params if params is None else params
+        return in_each_row(fit, self.data, self.reduction, function, at, prepared)
 
     def regressor_moments(self, given_outcome: bool) -> tuple[np.ndarray, np.ndarray]:
         """The means and variances (n, K) of the regressors."""
@@ -144,17 +119,52 @@ class FittedRows:
         return np.transpose(columns)
 
 
+class RowModel(Protocol):
+    """What evaluates a row function. `points` and `seed` are those of its integrals."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def layout(self) -> ParameterLayout: ...
+
+    @property
+    def points(self) -> int: ...
+
+    @property
+    def seed(self) -> int: ...
+
+
+def in_each_row(
+    fit: RowModel,
+    data: Observations,
+    reduction: Reduction,
+    function: Callable[[Row], Callable | None],
+    params: np.ndarray,
+    prepared: Callable[[Block, np.ndarray], Block] = lambda block, positions: block,
+    kernel: Callable = block_values,
+) -> np.ndarray:
+    """(n, ...) what `kernel` makes of a row function, in the data's order. It is NaN where there is no function."""
+    rule = integration_rule(fit.points, 0, fit.seed)
+
+    def of_block(group: Group, place: int) -> tuple[np.ndarray, np.ndarray]:
+        block, positions = prepared(group.blocks[place], group.positions[place]), group.positions[place]
+        block, real = block if group.pattern.complete else block.sharing(rule), np.count_nonzero(block.weights)
+        found = kernel(function(Row.of(fit.model, group.pattern)), fit.layout, params, block)
+        return np.asarray(found)[:real], positions[:real]
+
+    blocks = list(reduction.map(of_block, lambda pattern: function(Row.of(fit.model, pattern)) is not None))
+    values = np.full((len(data.y.value), *(blocks[0][0].shape[1:] if blocks else [1])), np.nan)
+    for found, positions in blocks:
+        values[positions] = found
+    return values
+
+
 def rows_of(sample: Sample, frame: Any, outcome: bool) -> tuple[Observations, Reduction]:
-    specification = sample.specification
+    data = CensoredRegressors(sample.specification, sample).observations(frame, outcome)
     if frame is None:
-        if sample.reduction.source is not None:
-            raise OptionError(
-                "The fitted rows were streamed or spread over hosts. Pass the rows that you want as data."
-            )
-        return sample.data, sample.reduction
-    table = Table(frame, specification.options.missing_codes, new=True)
-    data = specification.encode(specification.select(table, SurveyOptions(), fitting=False, outcome=outcome))
-    return (data, Reduction(sample.pack(SortedRows(specification, data, sample.model))))
+        return data, sample.reduction
+    return data, Reduction(sample.pack(SortedRows(sample.specification, data, sample.model)))
 
 
 def require_an_average(model: Model, data: Observations) -> None:
@@ -170,25 +180,3 @@ def labelled(data: Observations, values: np.ndarray, columns: Any) -> pd.DataFra
     whole = np.full((len(survey.kept), values.shape[1]), np.nan)
     whole[survey.kept] = values
     return pd.DataFrame(whole, index=survey.labels, columns=columns)
-
-
-def with_outcome_of(free: LikelihoodFit, law: LikelihoodFit) -> LikelihoodFit:
-    """The regressors' law of one fit under the outcome's equation of another, for predictions."""
-    parts = law.parts | free.parts
-    if isinstance(free, QuantileFit):
-        parts["gamma"] = parts["gamma"] - _error_quantile(law, free.level) * law.sample.scaling.constants["gamma"]
-    return replace(law, solution=law.solution._replace(params=law.layout.join(parts)))
-
-
-def _error_quantile(fit: LikelihoodFit, level: float) -> float:
-    """In internal units, and at the mean of the error's log standard deviation."""
-    from scipy import optimize
-
-    traits = list(np.ravel(numbered(fit.parts, "trait_e")))
-    log_weights, (shifts,), (log_ratios,) = fit.model.error_law.components(traits, 1)
-
-    def excess(error: float) -> float:
-        return np.sum(np.exp(log_weights) * special.ndtr((error - shifts) / np.exp(log_ratios))) - level
-
-    log_sd = fit.parts["log_sigma_e"] @ fit.sample.scaling.constant(fit.layout["log_sigma_e"])
-    return optimize.brentq(excess, -FAR, FAR) * np.exp(log_sd)

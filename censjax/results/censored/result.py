@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from censjax.core.likelihood.laws import LAWS
 from censjax.errors import CensjaxError, OptionError, check_choice
+from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.inputs.censored.sample import Sample
 from censjax.report import text
 from censjax.report.drawings import FittedDensity, TwoLines
@@ -18,9 +20,11 @@ from censjax.results.censored.effects import marginal_effects
 from censjax.results.censored.equations import Equation, side_equations
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.information import semiparametric_information
-from censjax.results.censored.predictions import FittedRows, with_outcome_of
+from censjax.results.censored.means import MeanModel
+from censjax.results.censored.predictions import FittedRows, rows_of
 from censjax.results.censored.quantile import QuantileFit
 from censjax.results.contrast import Contrast, zero_mean_test
+from censjax.results.predictions import Predicted, Wanted
 from censjax.results.result import Result, Test
 
 if TYPE_CHECKING:
@@ -153,18 +157,6 @@ class MLEResult(Result):
         dist = self._law('over="all"') if lawless and over == "all" else self.dist
         return named(marginal_effects(self._fit_of(dist), over).tidy(alpha, self.df_inference).assign(over=over), dist)
 
-    def predict(self, data: Any = None) -> pd.Series:
-        """The mean of the uncensored outcome, given the regressors as they are recorded.
-
-        It is averaged over a row's hidden regressors. With `dist="free"` such a row gets NaN, as it does with
-        `quantile=`, which predicts that quantile. The default's quantile is moved to the mean by the error's law.
-        """
-        rows = FittedRows.of(self._fit, data, outcome=False)
-        if self.dist not in LAWLESS or not self.automatic or (rows.data.complete.all() and not self.quantile):
-            return named(rows.predict(), self.dist)
-        fit = with_outcome_of(self._fit, self._fit_of(dist := self._law("predict")))
-        return named(FittedRows(fit, rows.data, rows.reduction).predict(), dist)
-
     def censoring_functions(self, data: Any = None, variable: str | None = None) -> pd.DataFrame:
         """The paper's functions (37) to (44) of the uncensored regressors, for the censored one or for `variable`.
 
@@ -206,6 +198,20 @@ class MLEResult(Result):
         from censjax.report import plot
 
         return plot.fitted_law(self, **options)
+
+    @cached_property
+    def _regressors(self) -> CensoredRegressors:
+        return CensoredRegressors(self._sample.specification, self._sample)
+
+    def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
+        found, reduction = rows_of(self._sample, data, wanted.outcome)
+        return self._mean_model(not found.complete.all()).predicted(found, reduction, wanted)
+
+    def _mean_model(self, hidden: bool) -> MeanModel:
+        """The default borrows a law if some rows hide a regressor, or to move its quantile to the mean."""
+        if self.dist not in LAWLESS or not self.automatic or not (hidden or self.quantile):
+            return MeanModel.of(self._fit, self.dist)
+        return MeanModel.joined(self._fit, self._fit_of(dist := self._law("predict")), dist)
 
     def _two_lines(self) -> TwoLines:
         self._require_plain("Expansion bias")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,12 +10,16 @@ import pandas as pd
 
 from censjax.core.sel.neighbours import neighbourhood_sizes
 from censjax.errors import ConvergenceError, OptionError
-from censjax.inputs.moments.function_model import RowCallable
+from censjax.inputs.moments.function_model import FunctionModel, RowCallable
+from censjax.inputs.moments.linear_model import LinearModel
+from censjax.inputs.moments.regressors import LinearRegressors
 from censjax.report import text
 from censjax.results.moments import diagnostics as diagnostics
+from censjax.results.moments.function_values import function_values
 from censjax.results.moments.partial_effects import average_partial_effects
 from censjax.results.moments.ratios import Ratios
 from censjax.results.moments.state import SELState
+from censjax.results.predictions import Predicted, Wanted
 from censjax.results.resampling import Refit
 from censjax.results.result import Result, Test
 from censjax.results.surface import Pieces, Surface
@@ -90,6 +95,20 @@ class SELResult(Result):
         ratios, count = self._when_weak.combined(effects.names, slopes, own), len(effects.names)
         return wald.assign(**ratios.columns(np.zeros(count), np.eye(count), alpha))
 
+    def predict(
+        self, data: Any = None, interval: bool | str = False, alpha: float = 0.05, prediction: RowCallable | None = None
+    ) -> pd.Series | pd.DataFrame:
+        """As for any fit. It is the formula's right side, so a row whose outcome is missing gets one too.
+
+        A fit of a moment function needs `prediction`, a function of the parameters and a row.
+        """
+        if prediction is None:
+            return super().predict(data, interval, alpha)
+        if not isinstance(self._state.model, FunctionModel):
+            raise OptionError("A formula implies its prediction, so predict takes none.")
+        found = function_values(self._state, data, self._wanted(interval, outcome=False), prediction)
+        return found.labelled(self._with_intervals(found, interval, alpha), "prediction")
+
     def specification_test(self) -> Test:
         """Test that the moment's mean is zero at every value of the conditioning variables."""
         with computing():
@@ -125,6 +144,20 @@ class SELResult(Result):
     @property
     def _inference(self) -> Ratios | None:
         return self._when_weak
+
+    @cached_property
+    def _regressors(self) -> LinearRegressors | None:
+        model = self._state.model
+        if not isinstance(model, LinearModel):
+            return None
+        return LinearRegressors(model.text, model.encoder, model.missing_codes, (model.variables, self._survey))
+
+    def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
+        if self._regressors:
+            return super()._predicted(data, wanted)
+        if not wanted.outcome:
+            raise OptionError("A moment function implies no prediction. Pass prediction=, a function like it.")
+        return function_values(self._state, data, wanted, None)
 
     def _weak_set(self, ratios: Ratios, name: str, alpha: float) -> Pieces:
         return ratios.confidence_set(self._place(name), ratios.critical(alpha))
