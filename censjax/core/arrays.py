@@ -17,8 +17,11 @@ from censjax.errors import PrecisionError
 Array: TypeAlias = Any
 T = TypeVar("T")
 
-_CPU_BLOCK_ROWS = 4096
-_ACCELERATOR_BLOCK_ROWS = 2**20
+CACHED_ROWS = 4096
+"""Rows to a block on a CPU. One size fits the cache, and serves every sample with one compilation."""
+
+ACCELERATED_ROWS = 2**20
+"""The most rows to a block on an accelerator."""
 
 
 def require_x64() -> None:
@@ -33,6 +36,32 @@ def require_x64() -> None:
 def namespace(*trees: Any) -> Any:
     """Return `jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf has no value yet, as under `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def safe_root(values: Array) -> Array:
+    """The square root, with a derivative of zero at zero, as the weight of a dropped row needs."""
+    if not is_traced(values):
+        return values**0.5
+    return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1.0)), 0.0)
+
+
+def repeat(xp: Any, going: Callable[[T], Array], step: Callable[[T], T], state: T, most: int) -> T:
+    """As `loop`, for at most so many steps. Unlike that, it can be differentiated in reverse mode."""
+    if xp is np:
+        for _ in range(most):
+            state = step(state) if going(state) else state
+        return state
+
+    def turn(state: T, _: None) -> tuple[T, None]:
+        needed = going(state)
+        return jax.lax.cond(in_any_lane(needed), lambda: choose(needed, step(state), state), lambda: state), None
+
+    return jax.lax.scan(jax.checkpoint(turn), state, length=most)[0]
 
 
 def loop(xp: Any, going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
@@ -97,16 +126,19 @@ def to_numpy(tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def fetched(tree: T) -> T:
+    """Bring small results to the host, unless they are traced."""
+    return tree if is_traced(tree) else to_numpy(tree)
+
+
 def like(params: Array, result: T) -> T:
     """Bring a result to the host if the parameters are there."""
     return result if namespace(params) is jnp else to_numpy(result)
 
 
 def block_rows(rows: int) -> int:
-    """Rows to a block. On a CPU one size fits the cache and serves every sample with one compilation."""
-    if not on_accelerator():
-        return _CPU_BLOCK_ROWS
-    return min(_ACCELERATOR_BLOCK_ROWS, max(_CPU_BLOCK_ROWS, 1 << (rows - 1).bit_length()))
+    """The most rows to a block of a compiled program."""
+    return min(ACCELERATED_ROWS, max(CACHED_ROWS, rows)) if on_accelerator() else CACHED_ROWS
 
 
 def on_accelerator() -> bool:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from censjax.core.arrays import Array, is_traced, namespace, safe_root
 from censjax.core.inference.sandwich import meat
-from censjax.core.solve.linear import whitener
+from censjax.core.solve.linear import are_collinear, whitener
 from censjax.core.solve.newton import Derivatives, Solution, Status
 from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rank import compress
@@ -25,6 +26,7 @@ class LinearFit:
         lever: (k, n) the derivative of the estimates in each row's outcome.
         weights: (n,) with mean 1 over the rows that take part.
         leverage: (n,).
+        collinear: whether the design lacks full rank, which only traced rows can.
     """
 
     names: tuple[str, ...]
@@ -34,14 +36,16 @@ class LinearFit:
     lever: np.ndarray
     weights: np.ndarray
     leverage: np.ndarray
+    collinear: Array = False
 
     @property
     def rows(self) -> int:
-        return int(np.count_nonzero(self.weights))
+        count = namespace(self.weights).count_nonzero(self.weights)
+        return count if is_traced(count) else int(count)
 
     @property
     def variance(self) -> float:
-        return float(self.weights @ self.residuals**2 / self.rows)
+        return self.weights @ self.residuals**2 / self.rows
 
     @property
     def loglik(self) -> float:
@@ -54,15 +58,16 @@ class LinearFit:
     def covariance(self, survey: Survey, influence: np.ndarray | None = None) -> np.ndarray:
         """Of the kind that was asked for. `influence` (k, n) replaces the fit's own, if there was a first step."""
         if not survey.is_sandwich:
-            return self.surface.hessian_covariance
+            return self.variance * self.whitener.T @ self.whitener
         if not survey.allows_for_leverage:
             plain = sandwich(self.influence if influence is None else influence, survey)
             return plain * survey.inflation(self.rows, len(self.names))
         if not survey.clusters:
             enlarged = self.lever * (self.residuals * enlargement(self.leverage))
             return sandwich(enlarged if influence is None else influence + enlarged - self.influence, survey)
-        back, whole = np.linalg.inv(self.whitener.T), self.influence if influence is None else influence
-        roots = np.sqrt(np.where(self.weights > 0, self.weights, np.inf))
+        xp = namespace(self.lever)
+        back, whole = xp.linalg.inv(self.whitener.T), self.influence if influence is None else influence
+        roots = xp.sqrt(xp.where(self.weights > 0, self.weights, 1.0))
 
         def parts() -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
             for rows in blocks(len(roots)):
@@ -71,12 +76,12 @@ class LinearFit:
         return self.whitener.T @ clustered_meat(parts, survey.clusters) @ self.whitener
 
     def coefficient(self, name: str) -> float:
-        return float(self.estimates[self.names.index(name)])
+        return self.estimates[self.names.index(name)]
 
     def response_to(self, name: str) -> np.ndarray:
         """(k, n) the derivative of least-squares estimates in each row's value of one regressor."""
         inverse = self.whitener.T @ self.whitener[:, self.names.index(name)]
-        return np.outer(inverse, self.weights * self.residuals) - self.coefficient(name) * self.lever
+        return namespace(inverse).outer(inverse, self.weights * self.residuals) - self.coefficient(name) * self.lever
 
     @property
     def surface(self) -> Surface:
@@ -102,26 +107,26 @@ def least_squares(
     y: np.ndarray, design: NamedColumns, weights: np.ndarray, instruments: NamedColumns | None = None
 ) -> LinearFit:
     """The designs must have full rank on the rows with positive weights."""
-    weights = weights * (np.count_nonzero(weights) / weights.sum())
-    root, columns = np.sqrt(weights), np.array(list(design.values()))
+    xp = namespace(y, weights)
+    weights = weights * (xp.count_nonzero(weights) / weights.sum())
+    root, columns = safe_root(weights), xp.array(list(design.values()))
     fitted = columns * root
     if instruments is not None:
-        basis = _whitened(np.array(list(instruments.values())) * root)[1]
+        basis = _whitened(xp.array(list(instruments.values())) * root)[1]
         fitted = fitted @ basis.T @ basis
     matrix, white = _whitened(fitted)
     lever = matrix.T @ white * root
     estimates = lever @ y
     # One step of refinement restores the digits that a large common offset costs.
     estimates += lever @ (y - estimates @ columns)
-    return LinearFit(
-        tuple(design), estimates, y - estimates @ columns, matrix, lever, weights, np.einsum("kn,kn->n", white, white)
-    )
+    leverage, collinear = xp.einsum("kn,kn->n", white, white), xp is not np and are_collinear(fitted, matrix)
+    return LinearFit(tuple(design), estimates, y - estimates @ columns, matrix, lever, weights, leverage, collinear)
 
 
 def sandwich(influence: np.ndarray, survey: Survey) -> np.ndarray:
-    return meat([(influence, np.arange(influence.shape[1]))], survey.clusters)
+    return meat([(influence, slice(None))], survey.clusters)
 
 
 def _whitened(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    matrix = whitener(compress(lambda: [columns], len(columns)), 1.0)
+    matrix = whitener(columns if is_traced(columns) else compress(lambda: [columns], len(columns)), 1.0)
     return matrix, matrix @ columns

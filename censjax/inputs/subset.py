@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from censjax.core.arrays import namespace
 from censjax.errors import DataError, OptionError
 from censjax.inputs.formula.evaluation import State, has_learnt
 from censjax.inputs.formula.expressions import Expression, Scope, caller_scope
@@ -54,7 +55,7 @@ class Subset:
         found = condition.evaluate(columns, self.scope, self._state)
         if np.shape(found) != (table.rows,):
             raise OptionError(f"subset must give True or False for each row, and {condition.code} does not.")
-        inside = _truths(pd.Series(found), condition.code)
+        inside = _truths(pd.Series(found), condition.code) if namespace(found) is np else found == 1
         for name in columns.keys() - condition.tested_for_blanks:
             inside = inside & ~is_missing(columns[name])
         mask.drop(~inside, "outside the subset")

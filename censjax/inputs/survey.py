@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from censjax.core.arrays import namespace
 from censjax.core.inference.sandwich import Crossed, Grouping
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
@@ -14,8 +15,16 @@ from censjax.inputs.limits import MOST_WAYS, check_repeats
 from censjax.inputs.rows import Missing, NoRowsError, RowMask
 from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.subset import Subset
-from censjax.inputs.table import MissingCodes, Table
+from censjax.inputs.table import MissingCodes, ReadColumns, Table
 from censjax.inputs.units import Units, crossed_units, nested_units
+
+
+class Source(NamedTuple):
+    """The raw columns that a fit read, with the options that say which rows count, and each row's `Table.origin`."""
+
+    columns: ReadColumns
+    options: "SurveyOptions"
+    origin: np.ndarray | slice
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Survey:
     description: str
     notes: tuple[str, ...] = ()
     kind: str = ""
+    source: Source | None = None
 
     @property
     def is_sandwich(self) -> bool:
@@ -62,7 +72,7 @@ class Survey:
         as_fixest = self.cov_type == "robust" and isinstance(self.clusters, Crossed)
         if not (self.cov_type == "HC1" or as_fixest) or "stratified" in self.kind:
             return 1.0
-        return (rows - bool(self.clusters)) / max(rows - coefficients, 1)
+        return (rows - bool(self.clusters)) / namespace(rows).maximum(rows - coefficients, 1)
 
     def of_regression(self, rows: int, coefficients: int) -> "Survey":
         """The same design, with the quantiles and the words that suit a regression on so many rows."""
@@ -111,8 +121,11 @@ class SurveyOptions:
     def table(self, data: Any, missing_codes: MissingCodes) -> Table:
         """The data, with each row as often as its frequency says."""
         table = Table(data, missing_codes)
-        if self.freq_weights is None:
-            return table
+        return table if self.freq_weights is None else table.repeated(self.counts(table))
+
+    def counts(self, table: Table) -> np.ndarray:
+        """(n,) each row's frequency."""
+        assert self.freq_weights is not None
         # A row that has no count stays, so that it is counted among the dropped ones.
         counts = np.nan_to_num(table.numbers(self.freq_weights, measured=False), nan=1.0, neginf=-1.0)
         if (wrong := (counts < 0) | (counts % 1 != 0)).any():
@@ -123,7 +136,7 @@ class SurveyOptions:
         check_repeats(counts.max() if counts.max() > 1e18 else counts.sum(), self.freq_weights)
         if not counts.any():
             raise NoRowsError(f"No rows are left to fit, since {self.freq_weights!r} is zero in all of them.")
-        return table.repeated(counts.astype(np.intp))
+        return counts.astype(np.intp)
 
     def mask(self, table: Table) -> RowMask:
         """The rows of the subpopulation."""
@@ -171,4 +184,5 @@ class SurveyOptions:
             units.description,
             stray_codes(table, mask) + units.notes,
             ", ".join(["clustered"] * bool(self.ways) + ["stratified"] * (self.strata is not None)),
+            Source(table.read, self, table.origin),
         )

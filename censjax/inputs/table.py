@@ -3,13 +3,14 @@
 import copy
 import datetime
 import difflib
-from collections.abc import Collection, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
+from censjax.core.arrays import Array, namespace
 from censjax.errors import DataError, OptionError
 from censjax.inputs.containers import open_container
 from censjax.inputs.text import dates_error, label_of, numbers_or_labels, parse_numbers, stripped_text
@@ -23,6 +24,26 @@ MissingCodes: TypeAlias = Collection[Any] | Mapping[str, Any] | float | None
 _SAS_ZERO = (4.99e-79, 5.41e-79)
 # Floats hold every whole number below this.
 _EXACT_FLOATS = 2**53
+
+
+Parser: TypeAlias = Callable[[pd.Series, str], tuple[np.ndarray, Any]]
+"""Maps a named column of text to its numbers (n,), and to what else the text says."""
+
+
+class Labelled(NamedTuple):
+    """A traced column of labels, as each row's place (n,) in a series of them."""
+
+    places: Array
+    labels: pd.Series
+
+
+class ReadColumns(NamedTuple):
+    """The columns that have been read so far, with the names of those that were taken for labels or parsed."""
+
+    stored: dict[str, pd.Series]
+    labelled: set[str]
+    parsers: dict[str, Parser]
+    missing_codes: Any
 
 
 class Table:
@@ -40,7 +61,7 @@ class Table:
         for place, name in enumerate(names):
             self._places.setdefault(str(name), []).append(place)
         self._missing_codes: Any = missing_codes
-        self._stored: dict[str, pd.Series] = {}
+        self.read = ReadColumns({}, set(), {}, missing_codes)
         self._values: dict[str, Column] = {}
         self._codes: dict[str, np.ndarray] = {}
         self.rows = self.given_rows = len(self.index)
@@ -65,7 +86,7 @@ class Table:
         """The same table with each row so many times."""
         table, origin = copy.copy(self), np.repeat(np.arange(self.rows), counts)
         table.rows, table.index, table.origin = len(origin), self.index[origin], origin
-        table._stored, table._values, table._codes = {}, {}, {}
+        table.read, table._values, table._codes = ReadColumns({}, set(), {}, self._missing_codes), {}, {}
         return table
 
     def require(self, name: str) -> None:
@@ -82,13 +103,13 @@ class Table:
         self.require(name)
         if len(places := self._places[name]) > 1:
             raise DataError(f"The data have {len(places)} columns named {name!r}.")
-        if name not in self._stored:
+        if name not in self.read.stored:
             try:
                 series = _with_true_zeros(self._column(places[0]))
             except (ArrowException, UnicodeError) as error:
                 raise DataError(f"Column {name!r} cannot be read: {error}") from error
-            self._stored[name] = series if isinstance(self.origin, slice) else pd.Series(series.array[self.origin])
-        return self._stored[name]
+            self.read.stored[name] = series if isinstance(self.origin, slice) else pd.Series(series.array[self.origin])
+        return self.read.stored[name]
 
     def series(self, name: str, *, measured: bool = True) -> pd.Series:
         """A column in its own type, with missing codes blanked.
@@ -102,19 +123,23 @@ class Table:
 
     def coded(self, name: str, *, measured: bool = True) -> np.ndarray:
         """(n,) True where a column holds a missing code."""
-        codes = self._missing_codes
-        codes = codes.get(name) if isinstance(codes, Mapping) else codes if measured else None
-        if codes is None:
-            return np.zeros(self.rows, dtype=bool)
-        return _is_coded(self.stored(name), list(codes) if pd.api.types.is_list_like(codes) else [codes])
+        codes = codes_of(self._missing_codes, name, measured)
+        return _is_coded(self.stored(name), codes) if codes else np.zeros(self.rows, dtype=bool)
 
     def values(self, name: str, *, labels: bool = False) -> Column:
         """A variable of the model. With `labels`, text, dates and long ids are categorical."""
         if labels and not _fits_floats(series := self.series(name)):
+            self.read.labelled.add(name)
             return _categories(series)
         if name not in self._values:
             self._values[name] = _read(self.series(name), name)
+            self.read.labelled.update([name] * isinstance(self._values[name], pd.Categorical))
         return self._values[name]
+
+    def parsed(self, name: str, parse: Parser) -> tuple[np.ndarray, Any]:
+        """A column of text that stands for numbers, such as laboratory results."""
+        self.read.parsers[name] = parse
+        return parse(self.series(name), name)
 
     def ids(self, name: str) -> pd.Series:
         """A column that only tells groups apart, such as clusters. Its values are exact, or missing."""
@@ -146,8 +171,16 @@ class Table:
         return column
 
 
+def codes_of(codes: Any, name: str, measured: bool) -> list[Any]:
+    """The missing codes that apply to a column."""
+    codes = codes.get(name) if isinstance(codes, Mapping) else codes if measured else None
+    return [] if codes is None else list(codes) if pd.api.types.is_list_like(codes) else [codes]
+
+
 def is_missing(column: Column) -> np.ndarray:
-    return np.asarray(pd.isna(column))
+    if isinstance(column, Labelled):
+        return namespace(column).asarray(column.labels.isna().to_numpy())[column.places]
+    return np.asarray(pd.isna(column)) if (xp := namespace(column)) is np else xp.isnan(column)
 
 
 def take(column: Column, rows: np.ndarray | slice) -> Column:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import add_at
+from censjax.core.arrays import Array, add_at, fetched, namespace
 from censjax.core.inference.sandwich import Grouping
 
 Blocks: TypeAlias = Callable[[], Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | slice]]]
@@ -21,7 +23,7 @@ _ROWS_AT_ONCE = 65_536
 
 def enlargement(leverage: np.ndarray) -> np.ndarray:
     """The factor that gives each residual the variance of its error."""
-    return np.where(leverage < _FITS_ITSELF, 1 - leverage, 1.0) ** -0.5
+    return namespace(leverage).where(leverage < _FITS_ITSELF, 1 - leverage, 1.0) ** -0.5
 
 
 def clustered_meat(
@@ -32,11 +34,15 @@ def clustered_meat(
     Args:
         total: adds up a sum over the hosts, if the blocks are only one host's.
     """
-    count, sums = len(clusters.strata), None
+    count, sums, in_jax = len(clusters.strata), None, []
     for scores, roots, positions in blocks():
-        sums = np.zeros((len(scores) + 1, count)) if sums is None else sums
-        sums = add_at(sums, clusters.ids[positions], np.vstack([scores, np.einsum("pb,pb->b", roots, roots)]))
+        xp = namespace(scores)
+        sums, ids = xp.zeros((len(scores) + 1, count)) if sums is None else sums, xp.asarray(clusters.ids)[positions]
+        sums = add_at(sums, ids, xp.vstack([scores, xp.einsum("pb,pb->b", roots, roots)]))
+        in_jax += [(roots, ids)] * (xp is not np)
     assert sums is not None
+    if in_jax:
+        return fetched(_clustered_in_jax(sums[:-1], sums[-1], in_jax))
     totals, (leverage,) = np.split(total(sums) if total else sums, [-1])
     heavy = leverage > _SLIGHT
     totals[:, ~heavy] *= enlargement(leverage[~heavy] / leverage.sum())
@@ -47,6 +53,41 @@ def clustered_meat(
         axes, roots, _ = np.linalg.svd(factor, full_matrices=False)
         totals[:, cluster] += axes @ ((enlargement(roots**2) - 1) * (totals[:, cluster] @ axes))
     return totals @ totals.T
+
+
+@jax.jit
+def _clustered_in_jax(totals: Array, leverage: Array, blocks: list[tuple[Array, Array]]) -> Array:
+    """The leverages add up to at most p, which bounds the number of clusters that are not slight."""
+    size, count = totals.shape
+    largest, chosen = jax.lax.top_k(leverage, slots := min(count, int(size / _SLIGHT) + 1))
+    slot = jnp.full(count, slots).at[chosen].set(jnp.arange(slots))
+
+    def information(roots: Array, ids: Array) -> Array:
+        return jax.lax.map(lambda root: add_at(jnp.zeros((size, slots)), slot[ids], roots * root), roots)
+
+    heavy = jax.vmap(lambda own, total: _enlarging(own) @ total, -1, -1)(
+        sum(information(*block) for block in blocks), totals[:, chosen]
+    )
+    totals = totals * enlargement(leverage / leverage.sum())
+    totals = totals.at[:, chosen].set(jnp.where(largest > _SLIGHT, heavy, totals[:, chosen]))
+    return totals @ totals.T
+
+
+@jax.custom_jvp
+def _enlarging(information: Array) -> Array:
+    """`enlargement` of a matrix (p, p)."""
+    shares, axes = jnp.linalg.eigh(information)
+    return axes * enlargement(shares) @ axes.T
+
+
+@_enlarging.defjvp
+def _enlarging_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By divided differences, since eigenvectors have no derivative where shares are equal."""
+    shares, axes = jnp.linalg.eigh(primals[0])
+    factors, gaps = enlargement(shares), shares[:, None] - shares
+    apart, rates = jnp.abs(gaps) > 1e-8, factors**3 / 2 * (shares < _FITS_ITSELF)
+    slopes = jnp.where(apart, (factors[:, None] - factors) / jnp.where(apart, gaps, 1.0), rates)
+    return axes * factors @ axes.T, axes @ (slopes * (axes.T @ tangents[0] @ axes)) @ axes.T
 
 
 def _information_roots(blocks: Blocks, ids: np.ndarray, wanted: np.ndarray) -> dict[int, list[np.ndarray]]:

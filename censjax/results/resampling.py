@@ -1,28 +1,25 @@
 """Row influence and bootstrap draws for a fitted result."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, add_at
-from censjax.core.inference.resampling import bootstrap, bootstrap_weights
+from censjax.core.arrays import Array, add_at, on_accelerator
+from censjax.core.inference.resampling import bootstrap
 from censjax.core.inference.sandwich import Clusters, meat
 from censjax.core.solve.newton import Solution, maximise
 from censjax.errors import OptionError
 from censjax.inputs.survey import Survey
+from censjax.inputs.traced.table import reweighted
+from censjax.results.refit import Recipe, estimated
 from censjax.results.surface import HostObjective, Surface
 from censjax.runtime.forks import computing
 from censjax.runtime.likelihood import Likelihood
-
-Refit: TypeAlias = Callable[[np.ndarray], np.ndarray]
-"""Maps factors on the rows' weights (n,) to the estimates (k,)."""
-
-_weights = jax.jit(bootstrap_weights, static_argnums=1)
 
 
 def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
@@ -36,7 +33,13 @@ def likelihood_influence(surface: Surface, rows: int) -> np.ndarray:
 
 
 def bootstrap_draws(
-    source: Surface | Refit | None, errors: np.ndarray, influence: np.ndarray, survey: Survey, reps: int, seed: int
+    source: Surface | Recipe | None,
+    estimates: np.ndarray,
+    errors: np.ndarray,
+    influence: np.ndarray,
+    survey: Survey,
+    reps: int,
+    seed: int,
 ) -> np.ndarray:
     """(reps, k) changes in the estimates. Without a source of refits, they follow the rows' influence."""
     if not isinstance(reps, Integral) or reps < 1:
@@ -48,9 +51,8 @@ def bootstrap_draws(
         key = jax.random.key(seed)
         if source is None:
             moves = np.asarray(_linearised(influence, key, survey.clusters, reps=reps))
-        elif callable(source):
-            draws = (_weights(jax.random.fold_in(key, rep), rows, survey.clusters) for rep in range(reps))
-            moves = np.array([source(np.asarray(factors)) for factors in draws]) - source(np.ones(rows))
+        elif not isinstance(source, Surface):
+            moves = _estimated_again(source, key, reps) - estimates
         else:
             surface, objective = source, source.objective
             assert isinstance(objective, HostObjective | Likelihood)
@@ -61,6 +63,17 @@ def bootstrap_draws(
         # Where the reported errors allow for leverage, so must the draws.
         moves = moves * errors / np.sqrt(np.diagonal(meat([(influence, slice(None))], survey.clusters)))
     return moves
+
+
+def _estimated_again(recipe: Recipe, key: Array, reps: int) -> np.ndarray:
+    def draws(arrays: Any, weights: Array, clusters: Clusters | None, key: Array) -> Array:
+        def refit(factors: Array) -> Array:
+            survey = reweighted(replace(recipe.survey, clusters=clusters), weights * factors)
+            return estimated(recipe, arrays, survey).coefficients
+
+        return bootstrap(refit, key, len(weights), reps, clusters, lanes=None if on_accelerator() else 1)
+
+    return np.asarray(jax.jit(draws)(recipe.own(), recipe.survey.weights, recipe.survey.clusters, key))
 
 
 @partial(jax.jit, static_argnames="reps")

@@ -17,7 +17,8 @@ from censjax.results.coefficients import Test as Test
 from censjax.results.estimate import Estimate
 from censjax.results.hypotheses import Hypothesis
 from censjax.results.predictions import IDENTITY, Wanted
-from censjax.results.resampling import Refit, bootstrap_draws, likelihood_influence
+from censjax.results.refit import FitFunction, Recipe
+from censjax.results.resampling import bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Result(Estimate):
     _influence: np.ndarray | None = None
     # Whether a first step keeps the estimates from being refitted under new weights.
     _linearised: bool = False
+    _recipe: Recipe | None = None
 
     @property
     def cov_type(self) -> str:
@@ -118,8 +120,17 @@ class Result(Estimate):
         A refit that does not converge is a row of NaN.
         """
         source, influence = self._for_bootstrap()
-        moves = bootstrap_draws(source, self._coefficients.errors, influence, self._survey, reps, seed)
+        moves = bootstrap_draws(
+            source, self._coefficients.estimates, self._coefficients.errors, influence, self._survey, reps, seed
+        )
         return pd.DataFrame(self._coefficients.estimates + moves, columns=list(self._coefficients.names))
+
+    def as_function(self) -> FitFunction:
+        """This fit as a pure function of its columns and weights, for `jax.jit`, `jax.vmap` and `jax.grad`.
+
+        Levels, knots and whatever else the fit chose stay as they are. All that it estimated is estimated again.
+        """
+        return FitFunction.of(self._recipe, self._coefficients.names, self.df_inference)
 
     def plot_profile(self, term: str, **options: Any) -> "Axes":
         """The likelihood ratio against the Wald parabola. The options are those of `censjax.plot.profile`."""
@@ -199,7 +210,7 @@ class Result(Estimate):
             return np.nan
         return self._judge(ratio, slopes, calibrate)[0] if np.isfinite(ratio) else np.nan
 
-    def _for_bootstrap(self) -> tuple[Surface | Refit | None, np.ndarray]:
+    def _for_bootstrap(self) -> tuple[Surface | Recipe | None, np.ndarray]:
         """What refits under new weights, if anything can, and the rows' influence (k, n) on such a refit."""
         return None if self._linearised else self._surface, self._row_influence()
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from censjax.core.arrays import Array, on_accelerator
+from censjax.core.arrays import Array
 from censjax.errors import check_choice
 from censjax.runtime.blas import blas_threads_at_most
 from censjax.runtime.forks import computing
@@ -72,7 +72,7 @@ def in_threads(work: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iter
 
     That also lets the programs of a first fit compile side by side.
     """
-    if len(tasks) < 2 or on_accelerator():
+    if len(tasks) < 2:
         yield from (work(*task) for task in tasks)
         return
     # A thread also waits for Python's lock and for XLA, so one more keeps the cores busy.

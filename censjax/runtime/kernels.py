@@ -1,7 +1,7 @@
 """The assembler's passes over a block, for the Python driver.
 
 Only the row function is compiled, and it sees indices, not designs. So one program serves a kind of model whatever its
-columns, and NumPy forms the matrix products.
+columns, and NumPy forms the matrix products. The results for a block of JAX arrays stay in JAX.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from censjax.core.arrays import to_numpy
+from censjax.core.arrays import namespace, to_numpy
 from censjax.core.likelihood import assembler
 from censjax.core.likelihood.assembler import Block, ParameterLayout, RowFunction
 from censjax.runtime.programs import Program
@@ -31,6 +31,8 @@ def block_values(function: Callable, layout: ParameterLayout, params: np.ndarray
 
 def block_scores(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> np.ndarray:
     """Each row's weighted gradient, (p, B)."""
+    if namespace(block.weights) is not np:
+        return assembler.block_scores(row, layout, params, block)
     return assembler.scores_of(_run(_slopes, row, layout, params, block), layout, block)
 
 
@@ -47,5 +49,6 @@ def block_derivatives(row: RowFunction, layout: ParameterLayout, params: np.ndar
 
 
 def _run(program: Program, function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
-    at = assembler.indices_at(layout, np.asarray(params, dtype=float), block)
-    return to_numpy(program(function, layout.without_widths, at, block._replace(designs={})))
+    at = assembler.indices_at(layout, namespace(params).asarray(params, dtype=float), block)
+    found = program(function, layout.without_widths, at, block._replace(designs={}))
+    return to_numpy(found) if namespace(block.weights) is np else found

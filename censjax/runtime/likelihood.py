@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, on_accelerator, to_numpy
-from censjax.core.inference.sandwich import flat_directions
+from censjax.core.arrays import Array, is_traced, like, on_accelerator, to_numpy
+from censjax.core.inference.sandwich import bread, flat_directions
 from censjax.core.likelihood.assembler import Block, ParameterLayout, unpack
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT, NOISY_ROWS, climb
 from censjax.core.likelihood.stacked import StackedLikelihood
+from censjax.core.solve.implicit import follow
 from censjax.core.solve.newton import Derivatives, Solution, Status, maximise_sum, with_secant_hessian
 from censjax.runtime.devices import sum_over_devices
 from censjax.runtime.forks import computing
@@ -78,15 +81,22 @@ class Likelihood:
         return StackedLikelihood(self.layout, spread, tuple(self.rows), rules, blocks, positions)
 
     def each_block(
-        self, work: Callable[[Row, Block], T], wanted: Callable[[Row], bool] = lambda row: True
+        self, work: Callable[[Row, Block], T], wanted: Callable[[Row], bool] = lambda row: True, resident: bool = False
     ) -> Iterator[tuple[T, np.ndarray]]:
         """Yield what `work` makes of each of this host's blocks, in NumPy arrays, with the block's positions."""
 
         def of_block(group: Group, place: int) -> tuple[T, np.ndarray]:
             row = self.row(group.pattern)
-            return to_numpy(work(row, group.blocks[place].sharing(self._rule_of(row)))), group.positions[place]
+            block = group.blocks[place].sharing(self._rule_of(row))
+            return like(block.weights, work(row, block)), group.positions[place]
 
-        return self.reduction.map(of_block, lambda p: self.counts(p) and wanted(self.row(p)))
+        return self.reduction.map(of_block, lambda p: self.counts(p) and wanted(self.row(p)), resident)
+
+    def terms(
+        self, work: Callable[[Row, Block], T], wanted: Callable[[Row], bool] = lambda row: True
+    ) -> Iterator[tuple[T, np.ndarray]]:
+        """As `each_block`, for the terms of a sum. They stay where the rows are, so `work` must take JAX arrays too."""
+        return self.each_block(work, wanted, resident=True)
 
     def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
@@ -97,6 +107,12 @@ class Likelihood:
 
     def search(self, start: np.ndarray, rows: int, near: bool = False) -> Solution:
         """Climb from `start`. Unless that is `near` the maximum, a large sample starts on a subsample."""
+        if self.is_traced:
+            noisy, (frozen, start) = (
+                any(row.approximate for row in self.rows),
+                jax.lax.stop_gradient((self.stacked, start)),
+            )
+            return climb(frozen, self.layout, jnp.asarray(start), NOISY_ROWS if noisy else rows)
         streamed = self.reduction.source is not None
         if not near and (streamed or self.block_count > 4 * _PILOT_BLOCKS):
             start = self._after_pilot(start, rows)
@@ -108,6 +124,16 @@ class Likelihood:
         if solution.status == Status.STALLED.value and any(row.approximate for row in self.rows):
             return climb(self, self.layout, solution.params, NOISY_ROWS)
         return solution
+
+    @property
+    def is_traced(self) -> bool:
+        return is_traced(self.reduction.groups[0].blocks[0].weights)
+
+    def followed(self, solution: Solution) -> Solution:
+        """The result of a `search`, as a differentiable function of rows that are traced."""
+        if not self.is_traced:
+            return solution
+        return follow(lambda params, _, data: data(params), partial(bread, flat=FLAT), self.stacked, solution)
 
     def _after_pilot(self, start: np.ndarray, rows: int) -> np.ndarray:
         blocks = int(np.clip(self.block_count // 20, _PILOT_BLOCKS, 4 * _PILOT_BLOCKS))

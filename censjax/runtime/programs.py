@@ -18,7 +18,7 @@ import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 
-from censjax.core.arrays import on_accelerator
+from censjax.core.arrays import is_traced, on_accelerator
 from censjax.runtime.cache import load, store
 from censjax.runtime.forks import computing
 
@@ -37,9 +37,14 @@ class Program:
 
     def __call__(self, *arguments: Any) -> Any:
         with computing():
-            if on_accelerator() or jax.config.jax_default_device is not None or jax.config.jax_disable_jit:
-                return self._jitted(*arguments)
             statics, arrays = arguments[: self._static], arguments[self._static :]
+            if (
+                on_accelerator()
+                or jax.config.jax_default_device is not None
+                or jax.config.jax_disable_jit
+                or is_traced(arrays)
+            ):
+                return self._jitted(*arguments)
             leaves, tree = jax.tree.flatten(arrays)
             shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
             if (key := (statics, tree, shapes)) not in self._compiled:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 import jax
 import numpy as np
 
-from censjax.core.arrays import Array, on_accelerator
+from censjax.core.arrays import ACCELERATED_ROWS, CACHED_ROWS, Array, namespace, on_accelerator
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.model import Pattern
 from censjax.errors import OptionError
@@ -36,17 +38,50 @@ class Group:
     @cached_property
     def stacked(self) -> tuple[Block, Array]:
         """The blocks and their positions along a first axis. This is the one copy that goes to the devices."""
-        spare = -len(self.blocks) % (jax.local_device_count() if self.sharded else 1)
-        blocks = [block._replace(weights=self.factor * block.weights) for block in self.blocks]
-        blank = blocks[0]._replace(weights=0 * blocks[0].weights)
-        pairs = [*zip(blocks, self.positions, strict=True), *[(blank, self.positions[0])] * spare]
+        count, run = _runs(len(self.blocks), jax.local_device_count() if self.sharded else 1)
+        blocks = [block._replace(weights=self.factor * block.weights, shared={}) for block in self.blocks]
+        blank = blocks[0]._replace(weights=0 * blocks[0].weights), self.positions[0]
+        pairs = [*zip(blocks, self.positions, strict=True), *[blank] * (count * run - len(blocks))]
         put = put_in_shards if self.sharded else jax.device_put
+
+        def joined(*parts: np.ndarray) -> Array:
+            whole = np.empty((count, *parts[0].shape[:-1], run * parts[0].shape[-1]), parts[0].dtype)
+            for place, own in enumerate(whole):
+                np.concatenate(parts[place * run : (place + 1) * run], axis=-1, out=own)
+            return put(whole)
+
         with computing():
-            return jax.tree.map(lambda *parts: put(np.stack(parts)), *pairs)
+            stack, positions = jax.tree.map(joined, *pairs)
+            return stack.sharing({n: put(np.stack([c] * count)) for n, c in self.blocks[0].shared.items()}), positions
+
+    @property
+    def resident(self) -> "Group":
+        """The same rows in the few large blocks that lie on an accelerator. Without one they stay as they are."""
+        if self.sharded or self.is_in_jax or not on_accelerator():
+            return self
+        with computing():
+            places = range(len(self.stacked[1]))
+            blocks, positions = zip(*(jax.tree.map(itemgetter(place), self.stacked) for place in places), strict=True)
+        return Group(self.pattern, blocks, positions)
+
+    @property
+    def is_in_jax(self) -> bool:
+        return namespace(self.blocks[0].weights) is not np
 
     def __getstate__(self) -> dict[str, Any]:
         # Device arrays would lose their 64 bits if unpickled in 32-bit mode.
         return {name: value for name, value in vars(self).items() if name != "stacked"}
+
+
+def _runs(blocks: int, devices: int) -> tuple[int, int]:
+    """How many stacked blocks there are, and how many blocks each one joins.
+
+    An accelerator takes long runs. Their few lengths let similar samples share a program, for a sixteenth in padding.
+    """
+    longest = ACCELERATED_ROWS // CACHED_ROWS if on_accelerator() else 1
+    count = -(-blocks // (longest * devices)) * devices
+    step = 1 << max((run := -(-blocks // count)).bit_length() - 5, 0)
+    return count, -(-run // step) * step
 
 
 class Source(Protocol):
@@ -66,8 +101,13 @@ class Reduction:
     groups: tuple[Group, ...]
     source: Source | None = None
 
-    def map(self, work: Callable[[Group, int], T], wanted: Callable[[Pattern], bool]) -> Iterator[T]:
-        """Apply `work`, in 64 bits, to this host's blocks, each given as a group and a place. Results come in order."""
+    def map(
+        self, work: Callable[[Group, int], T], wanted: Callable[[Pattern], bool], resident: bool = False
+    ) -> Iterator[T]:
+        """Apply `work`, in 64 bits, to this host's blocks, each given as a group and a place. Results come in order.
+
+        With `resident`, a sample that lies on an accelerator gives its blocks there, as JAX arrays.
+        """
 
         def run(group: Group, place: int) -> T:
             with computing():
@@ -75,7 +115,9 @@ class Reduction:
 
         for part in self.parts():
             groups = [group for group in part.groups if wanted(group.pattern)]
-            yield from in_threads(run, [(group, place) for group in groups for place in range(len(group.blocks))])
+            groups = [group.resident for group in groups] if resident and self.source is None else groups
+            tasks = [(group, place) for group in groups for place in range(len(group.blocks))]
+            yield from starmap(run, tasks) if any(group.is_in_jax for group in groups) else in_threads(run, tasks)
 
     def parts(self) -> Iterator["Reduction"]:
         """Those that are held in memory, and add up to this host's share."""
@@ -87,6 +129,12 @@ class Reduction:
 
     def thinned(self, blocks: int) -> "Reduction":
         """A subsample with at most so many blocks of each group."""
+        if (
+            self.source is None
+            and all(len(group.blocks) <= blocks for group in self.groups)
+            and not self.groups[0].sharded
+        ):
+            return self
         factors = [group.factor * max(len(group.blocks) / blocks, 1.0) for group in self.groups]
         pairs = zip(self.groups, factors, strict=True)
         return Reduction(tuple(Group(g.pattern, g.blocks[:blocks], g.positions[:blocks], f) for g, f in pairs))

@@ -66,7 +66,7 @@ def meat(
     for block, positions in scores:
         xp = namespace(block, clusters)
         totals = xp.zeros((len(block), count)) if totals is None else totals
-        totals = add_at(totals, clusters.ids[positions], block)
+        totals = add_at(totals, xp.asarray(clusters.ids)[positions], block)
     totals = total(totals)
     if not isinstance(clusters, Clusters):
         return clusters.spread(totals)

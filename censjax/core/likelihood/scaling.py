@@ -138,6 +138,12 @@ class Scaling(NamedTuple):
             columns |= {f"{name}_side": 1.0 * part.side, f"{name}_radius": radius, f"{name}_pile": 1.0 * part.pile}
         return Block(white, columns, weights, {} if model.plain else {"shapes": self.shapes})
 
+    def with_limits(self, block: Block, y: Array, ends: tuple[Array, Array]) -> Block:
+        """With the ends (B,) between which the outcome is seen. They and `y` are in the data's units."""
+        xp, far = namespace(y), FAR * self.y_scale
+        low, high = (block.columns["y"] + xp.clip(end - y, -far, far) / self.y_scale for end in ends)
+        return block._replace(columns=block.columns | {"y_low": low, "y_high": high})
+
     def outcome_map(self, layout: ParameterLayout) -> tuple[Array, Array]:
         """The offset (k,) and Jacobian (k, p) of the outcome's coefficients."""
         padding = (0, 0), (0, layout.size - len(self.jacobian))

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 
-from censjax.core.arrays import Array, add_at, namespace
+from censjax.core.arrays import Array, add_at, fetched, is_traced, namespace
 from censjax.core.sel.neighbours import Neighbourhoods, local_means, with_mass
+from censjax.core.solve.implicit import follow
 from censjax.core.solve.newton import Derivatives, Solution, maximise
 
 
@@ -43,7 +45,7 @@ class CellSmoother(NamedTuple):
 
     @classmethod
     def of(cls, cells: Array, weights: Array, count: int) -> "CellSmoother":
-        return cls(cells, weights, add_at(namespace(weights).zeros((1, count)), cells, weights[None])[0])
+        return cls(cells, weights, add_at(namespace(cells, weights).zeros((1, count)), cells, weights[None])[0])
 
     def __call__(self, values: Array) -> Array:
         xp, weighted = namespace(values, self), (values * self.weights).reshape(-1, len(self.cells))
@@ -64,8 +66,7 @@ class SeriesSmoother(NamedTuple):
 
     @classmethod
     def of(cls, basis: Array, weights: Array) -> "SeriesSmoother":
-        inverse = namespace(basis, weights).linalg.pinv(_gram(basis, weights), rtol=1e-11, hermitian=True)
-        return cls(basis, weights, inverse)
+        return cls(basis, weights, _inverse(fetched(_gram(basis, weights))))
 
     def __call__(self, values: Array) -> Array:
         return self.coefficients(values) @ self.basis
@@ -107,15 +108,21 @@ def smoothed_missing(observed: Array, for_response: Smoother, for_moment: Kernel
     return Missing(observed, for_response(observed[None])[0], for_moment.among(observed))
 
 
-def fit_logit(basis: Array, observed: Array, weights: Array, start: Array | None = None) -> tuple[Array, Solution]:
-    """A weighted logit of D (n,) on a basis (k, n). Returns π and the solution."""
-    start = namespace(basis, observed, weights).zeros(len(basis)) if start is None else start
-    solution = maximise(
-        lambda at, memory: logit_derivatives(basis, observed, weights, at),
-        start,
-        tolerance=1e-10 * len(observed),
-        max_steps=60,
-    )
+def fit_logit(
+    basis: Array, observed: Array, weights: Array, start: Array | None = None, tolerance: float = 1e-10
+) -> tuple[Array, Solution]:
+    """A weighted logit of D (n,) on a basis (k, n), to a `tolerance` for each row. Returns π and the solution."""
+    xp, data = namespace(basis, observed, weights), (basis, observed, weights)
+    start, traced = xp.zeros(len(basis)) if start is None else start, is_traced(data)
+    frozen, start = jax.lax.stop_gradient((data, start)) if traced else (data, start)
+    tolerance *= xp.count_nonzero(weights)
+
+    def derivatives(own: tuple[Array, Array, Array], at: Array) -> Derivatives:
+        return logit_derivatives(*own, at)
+
+    solution = maximise(lambda at, _: derivatives(frozen, at), start, tolerance=tolerance, max_steps=60)
+    if traced:
+        solution = follow(lambda at, _, own: derivatives(own, at), lambda h: _inverse(-h), data, solution)
     return logit_chance(solution.params @ basis), solution
 
 
@@ -129,6 +136,10 @@ def logit_derivatives(basis: Array, observed: Array, weights: Array, coefficient
     value = weights @ (observed * index - xp.maximum(index, 0.0) - xp.log1p(odds))
     curvature = _gram(basis, weights * odds / (1 + odds) ** 2)
     return Derivatives(value, basis @ (weights * (observed - logit_chance(index))), -curvature)
+
+
+def _inverse(gram: Array) -> Array:
+    return namespace(gram).linalg.pinv(gram, rtol=1e-11, hermitian=True)
 
 
 def _gram(basis: Array, weights: Array) -> Array:

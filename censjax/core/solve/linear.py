@@ -1,6 +1,9 @@
 """Least squares and whitening, in NumPy or traced."""
 
-from censjax.core.arrays import Array, namespace
+from censjax.core.arrays import Array, is_traced, namespace
+
+# A column this many times as large as what the others leave of it is their combination, up to rounding.
+_COLLINEAR = 1e11
 
 
 def regress(target: Array, design: Array) -> tuple[Array, Array]:
@@ -17,3 +20,19 @@ def whitener(design: Array, total_weight: Array) -> Array:
     xp = namespace(design)
     factor = xp.linalg.qr(design.T, mode="r") / xp.sqrt(total_weight)
     return xp.linalg.inv(factor * xp.sign(xp.diagonal(factor))[:, None]).T
+
+
+def are_collinear(design: Array, whitener: Array, total_weight: Array = 1.0) -> Array:
+    """Whether the rows of a design (k, n) are, judged by its whitener."""
+    xp = namespace(design, whitener)
+    return ~(xp.abs(whitener * xp.sqrt((design**2).sum(axis=1) / total_weight)).max(initial=0.0) < _COLLINEAR)
+
+
+def square_root(covariance: Array) -> Array:
+    """R (k, k) with R R' equal to a matrix that has no negative variance."""
+    xp = namespace(covariance)
+    if is_traced(covariance):
+        # Unlike eigenvectors, this has a derivative where two variances are equal.
+        return xp.linalg.cholesky(covariance + 1e-15 * xp.trace(covariance) * xp.eye(len(covariance)))
+    variances, axes = xp.linalg.eigh(covariance)
+    return axes * xp.sqrt(xp.maximum(variances, 0.0))

@@ -13,6 +13,7 @@ from censjax.errors import ConvergenceError, DataError, IdentificationError, Opt
 from censjax.estimators.censored.default import default_evidence
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.labelling import censoring_counts, mle_result
+from censjax.estimators.censored.ols import ols_result
 from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
@@ -54,9 +55,9 @@ def compare_censored(
     estimators: dict[str, Callable[[], Result]] = {}
     tests = [default.hausman_test, default.exogeneity_test]
     if plain := sample.model.plain and not sample.unanchored:
-        treatments = Treatments(sample, selection, substitute, known_mean, assume)
+        treatments = Treatments(sample, substitute, known_mean, assume)
         estimators, bias = (
-            {method: partial(treatments.result, method) for method in METHODS},
+            {method: partial(ols_result, treatments, selection, method) for method in METHODS},
             treatments.bias_contrast(),
         )
         tests = [partial(bias.test, term), partial(bias.test, sample.order), *tests]

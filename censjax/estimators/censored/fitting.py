@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import jax
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.likelihood.assembler import Index
 from censjax.core.likelihood.laws import NORMAL, Law
 from censjax.core.likelihood.model import Model
 from censjax.core.likelihood.pieces import numbered
 from censjax.core.likelihood.search import escape_masks, maximum
-from censjax.core.solve.newton import Solution, maximise
+from censjax.core.solve.newton import Solution, Status, maximise
 from censjax.core.solve.solvers import Solver, approach
 from censjax.errors import ConvergenceError, OptionError
 from censjax.inputs.censored.sample import Sample
@@ -34,7 +37,23 @@ def fit_model(sample: Sample, model: Model, solver: Solver = "newton", seed: int
         sample.reduction.require_whole("A solver other than Newton's")
         with computing():
             start = approach(solver, likelihood.stacked, start, None, sample.moments.rows)
-    return _refined(_climb(sample, likelihood, start, seed))
+    fit = _climb(sample, likelihood, start, seed)
+    return fit if likelihood.is_traced else _refined(fit)
+
+
+def fit_again(fit: LikelihoodFit, sample: Sample) -> LikelihoodFit:
+    """Fit traced rows with the same law and nodes. A mixture has several maxima, so it starts from the fit's."""
+    likelihood, normal = replace(fit.likelihood, reduction=sample.reduction), sample.likelihood(sample.model)
+    parts = sample.start
+    if fit.model.is_mixture:
+        parts = fit.parts | {name: start for name, start in sample.start.items() if name.startswith("eta_")}
+    found = _climb(sample, likelihood, likelihood.layout.join(parts), fit.seed)
+    solution, start = found.solution, normal.layout.join(sample.start)
+    for whose in (whose for whose in "ve" if _law_and_scales(likelihood, whose)[0].size > 1):
+        least = _log_widths(sample, normal, whose, start) + np.log(_LEAST_WIDTH)
+        shrunk = (_log_widths(sample, likelihood, whose, solution.params) <= least).any()
+        solution = solution.failing(shrunk, Status.NOT_IDENTIFIED)
+    return replace(found, solution=solution)
 
 
 def fit_law(normal: LikelihoodFit, law: Law, size: int | None) -> LikelihoodFit:
@@ -77,6 +96,10 @@ def _climb(sample: Sample, likelihood: Likelihood, start: np.ndarray, seed: int,
     def search(trial: np.ndarray) -> Solution:
         return likelihood.search(trial, sample.moments.rows, near and np.array_equal(trial, start))
 
+    if likelihood.is_traced:
+        scaling, start = jax.lax.stop_gradient((sample.scaling, namespace(sample.scaling).asarray(start)))
+        solution, _ = maximum(partial(likelihood.search, rows=sample.moments.rows), likelihood.layout, scaling, start)
+        return LikelihoodFit(sample, likelihood, likelihood.followed(solution), (), seed)
     solution, parked = maximum(search, likelihood.layout, sample.scaling, start)
     mixed = [j for j in likelihood.model.mixed if j in likelihood.model.variables]
     return LikelihoodFit(sample, likelihood, solution, tuple(np.array(mixed, dtype=int)[parked].tolist()), seed)
@@ -153,10 +176,10 @@ def _log_widths(sample: Sample, likelihood: Likelihood, whose: str, params: np.n
     """(K, C) the components' log standard deviations. Where those vary over the rows, these are at their mean."""
     (law, scales), parts = _law_and_scales(likelihood, whose), likelihood.layout.split(params)
     with np.errstate(all="ignore"):
-        ratios = law.components(list(np.ravel(numbered(parts, f"trait_{whose}"))), len(scales)).log_ratios
-    return np.array([[parts[i.name] @ sample.scaling.constant(i)] for i in scales]) + np.reshape(
-        ratios, (len(scales), -1)
-    )
+        ratios = law.components([trait[0] for trait in numbered(parts, f"trait_{whose}")], len(scales)).log_ratios
+    xp = namespace(params)
+    levels = xp.array([[parts[i.name] @ sample.scaling.constant(i)] for i in scales])
+    return levels + xp.array(ratios).reshape(len(scales), -1)
 
 
 def _roughly(likelihood: Likelihood, start: np.ndarray, thinning: float = 1.0) -> Solution:

@@ -8,6 +8,7 @@ from censjax.errors import ConvergenceError
 from censjax.estimators.censored.default import default_law
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.flexible import flexible_surface
+from censjax.estimators.censored.refit import LikelihoodRecipe
 from censjax.estimators.convergence import require_convergence
 from censjax.inputs.censored.observations import KINDS
 from censjax.inputs.censored.sample import Sample
@@ -63,6 +64,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             _coefficients=fit.coefficients,
             _survey=fit.survey,
             _surface=Surface(fit.likelihood, fit.solution, *fit.outcome_map, fit.inverse, radius=1.0),
+            _recipe=None if quantile else LikelihoodRecipe(sample, not model.law, fit),
             _equations=equations,
             _integration_error=fit.integration_error,
             _censoring=censoring,

@@ -1,16 +1,27 @@
 """`ols`: least squares with a censored regressor, and the test for the bias of ignoring the censoring."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
+
 from censjax.errors import FormulaError, OptionError, check_choice
+from censjax.estimators.censored.refit import LeastSquaresRecipe
 from censjax.estimators.censored.treatments import METHODS, Treatments
+from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.inputs.censored.sample import prepare
-from censjax.inputs.censored.specification import ModelOptions, Specification
+from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.results.censored.ols import OLSResult
 from censjax.results.result import Test
+
+_TWO_STAGE_BIAS = {
+    "naive": "Naive 2SLS is BIASED: the instruments are correlated with what the censoring hides.",
+    "complete_case": "Complete-case 2SLS is BIASED: dropping rows by an endogenous regressor selects on the error.",
+}
 
 
 def ols(
@@ -59,8 +70,44 @@ def ols(
             "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "
             'estimate, ask for method="naive" or method="complete_case".'
         )
-    prepared = prepare(specification, survey.table(data, missing_codes), survey, "free")
-    return Treatments(*prepared, substitute, known_mean, assume or "normal").result(method or "complete_case")
+    sample, selection = prepare(specification, survey.table(data, missing_codes), survey, "free")
+    return ols_result(
+        Treatments(sample, substitute, known_mean, assume or "normal"), selection, method or "complete_case"
+    )
+
+
+def ols_result(treatments: Treatments, selection: Selection, method: str) -> OLSResult:
+    sample, data, regressor = treatments.sample, treatments.data, treatments.regressor
+    lawless = method in ("complete_case", "naive")
+    used = method if lawless or not data.complete.all() else "naive"
+    if used not in ("complete_case", "naive") and not treatments.is_plain:
+        raise FormulaError(f'method="{method}" is defined for one cens() regressor that enters linearly.')
+    stated, names, dropped = treatments.stated(used, selection), [], []
+    if used in ("dummy", "dummy_interacted") and stated is not None:
+        design = treatments.dummy_design(used, stated)
+        dropped = redundant(*compress_columns(design, data.survey.weights))
+        names = [name for name in design if name not in dropped]
+    (fit, influence), endogenous = treatments.fitted(used, stated, names), sample.model.endogenous
+    notes = (redundancy_note(dropped),) if dropped else ()
+    dummies = tuple(name for name in fit.names if name not in sample.order)
+    subject = "Regression" + " with censored data" * bool(regressor)
+    return OLSResult(
+        title=f"{subject}, by {'BIASED 2SLS' if endogenous else 'least squares'}",
+        outcome=data.names[-1],
+        llf=np.nan if endogenous or method == "proxy" else fit.loglik,
+        converged=True,
+        rows=sample.complete_account if method == "complete_case" else data.rows,
+        notes=data.notes + notes + ((_TWO_STAGE_BIAS[method],) if endogenous else ()),
+        regressor=regressor,
+        method=method,
+        description=METHODS[method] + treatments.source(method),
+        _coefficients=treatments.coefficients(fit, influence),
+        _influence=influence,
+        _recipe=LeastSquaresRecipe(sample, lawless, replace(treatments), used, stated, fit.names),
+        _regressors=CensoredRegressors(sample.specification, sample, method == "naive", dummies),
+        _survey=data.survey.of_regression(fit.rows, len(fit.names)),
+        _surface=fit.surface,
+    )
 
 
 def censoring_bias_test(
@@ -75,5 +122,5 @@ def censoring_bias_test(
     specification = Specification(ModelOptions(formula), caller_scope())
     if specification.endogenous:
         raise FormulaError("This test rests on complete cases, which are inconsistent with an endogenous regressor.")
-    sample, selection = prepare(specification, survey.table(data, missing_codes), survey, "free")
-    return Treatments(sample, selection).bias_contrast().test(sample.order if terms is None else terms)
+    sample, _ = prepare(specification, survey.table(data, missing_codes), survey, "free")
+    return Treatments(sample).bias_contrast().test(sample.order if terms is None else terms)

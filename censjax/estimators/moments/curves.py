@@ -4,13 +4,16 @@ The candidates are Legendre polynomials of ranks and their products, which are b
 order, signs, origins or base levels of the variables, or on the order of the rows.
 """
 
-from collections.abc import Collection, Sequence
+import copy
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
-from typing import TypeAlias
+from operator import mul
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.polynomial import legendre
 
+from censjax.core.arrays import fetched, is_traced, namespace
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.estimators.moments.regression import regressed
 from censjax.inputs.moments.basis import whitened
@@ -21,7 +24,9 @@ from censjax.runtime.passes import filled, summed
 Term: TypeAlias = tuple[int, ...]
 """The factors of a product, as rows of `Curves.factors` in rising order."""
 
-_SEARCH_ROWS = 32_768
+T = TypeVar("T")
+
+SEARCH_ROWS = 32_768
 _BINS_EACH_SIDE = 2048
 _SEARCH_BLOCK = 2048
 _SHORTLIST = 16
@@ -32,6 +37,8 @@ _ROWS_PER_TERM = 30
 class Curves:
     """The candidates on an even sample of the rows, which is all of them unless they are many.
 
+    It remembers what a fit chose from the data, so that a refit can make the same choices.
+
     Attributes:
         rows: that sample.
         factors: (f, m) each feature's polynomials there.
@@ -40,7 +47,7 @@ class Curves:
     def __init__(self, features: list[Feature], guide: np.ndarray, complete: int) -> None:
         """`guide` (n,) is any column that tells rows apart and that recoding leaves as it is."""
         self._variables, self._columns = [set(f.variables) for f in features], [f.values for f in features]
-        self.rows = _even_sample(self._columns, guide)
+        self.rows, self._choices = _even_sample(self._columns, guide), dict[str, Any]()
         self._ranks = [_Ranks(column[self.rows], int(np.clip(complete**0.2, 2, 8))) for column in self._columns]
         counts = np.array([len(ranks.polynomials) for ranks in self._ranks], dtype=int)
         firsts = np.cumsum(counts) - counts
@@ -55,11 +62,34 @@ class Curves:
         """In all that is always seen. `residuals` (q, n) are any of the model's, and matter only on complete rows."""
         sizes = np.abs(np.where(data.observed, residuals, 0.0))
         guide = (sizes / np.maximum(sizes.mean(axis=1, keepdims=True), 1e-300)).sum(axis=0) + data.observed
-        features = data.everything.features + (_first_stage_residuals(data) if data.incomplete else [])
-        return cls(features, guide + data.survey.weights / np.pi, int(data.observed.sum()))
+        pairs = _first_stage_residuals(data)
+        varied = [bool(left.values.var() > 1e-12 * feature.values.var()) for feature, left in pairs]
+        features = data.everything.features + [left for (_, left), kept in zip(pairs, varied, strict=True) if kept]
+        curves = cls(features, guide + data.survey.weights / np.pi, int(data.observed.sum()))
+        curves.once("varied", lambda: varied)
+        return curves
+
+    def again(self, data: MomentData, rows: np.ndarray | slice) -> "Curves":
+        """The same functions and choices, for traced data and a sample of its `rows`."""
+        pairs, twin = zip(_first_stage_residuals(data), self._choices["varied"], strict=True), copy.copy(self)
+        twin._columns = [f.values for f in data.everything.features + [left for (_, left), kept in pairs if kept]]
+        twin.rows = rows
+        return twin
+
+    def once(self, name: str, choose: Callable[[], T]) -> T:
+        """Make a choice from the data, unless it has been made."""
+        if name not in self._choices:
+            self._choices[name] = choose()
+        return self._choices[name]
+
+    def sampled(self, values: np.ndarray) -> np.ndarray:
+        """(..., m) from (..., n)."""
+        return fetched(values[..., self.rows])
 
     def on_sample(self, terms: Sequence[Term]) -> np.ndarray:
         """(t, m)."""
+        if is_traced(self._columns):
+            return self.sampled(self.beside(namespace(self._columns).zeros((0, len(self._columns[0]))), terms))
         products = [self.factors[list(term)].prod(axis=0) for term in terms]
         return np.array(products).reshape(len(terms), self.factors.shape[1])
 
@@ -71,9 +101,13 @@ class Curves:
         places = dict(zip(factors, self._feature[factors], strict=True))
 
         def part(rows: slice) -> np.ndarray:
-            bins = {place: self._ranks[place].bins(self._columns[place][rows]) for place in set(places.values())}
-            found = {f: self._ranks[p].polynomials[self._degree[f] - 1].take(bins[p]) for f, p in places.items()}
-            return np.vstack([base[:, rows], *(reduce(np.multiply, (found[f] for f in term)) for term in terms)])
+            xp, used = namespace(base, self._columns[places[factors[0]]]), sorted(set(places.values()))
+            bins = {place: self._ranks[place].bins(xp.asarray(self._columns[place][rows])) for place in used}
+            found = {
+                f: xp.take(self._ranks[p].polynomials[self._degree[f] - 1], bins[p], mode="clip")
+                for f, p in places.items()
+            }
+            return xp.vstack([base[:, rows], *(reduce(mul, (found[f] for f in term)) for term in terms)])
 
         return filled(len(base) + len(terms), base.shape[1], part)
 
@@ -82,6 +116,7 @@ class Curves:
 
     def select(
         self,
+        purpose: str,
         base: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray,
@@ -91,7 +126,13 @@ class Curves:
         """Add terms in the variables `among` to a regression of (t, m) on a base (k, m) and the terms `chosen`.
 
         Each must pass the Bayesian information criterion, and be more than the best of so many would be by chance.
+        The search is made once for each `purpose`.
         """
+        return self.once(purpose, lambda: self._searched(base, targets, weights, among, chosen))
+
+    def _searched(
+        self, base: np.ndarray, targets: np.ndarray, weights: np.ndarray, among: Collection[str], chosen: Sequence[Term]
+    ) -> list[Term]:
         allowed = np.flatnonzero([self._variables[place].issubset(among) for place in self._feature])
         chosen, rows = list(chosen), int(np.count_nonzero(weights))
         most, spread = min(_MAX_TERMS, rows // _ROWS_PER_TERM), targets.var(axis=1)
@@ -173,21 +214,20 @@ class _Ranks:
     def bins(self, column: np.ndarray) -> np.ndarray:
         centred = column - self._centre
         # An irrational width keeps whole numbers off the edges of the bins.
-        centred /= np.abs(centred) + np.sqrt(2) * self._scale
+        centred /= abs(centred) + np.sqrt(2) * self._scale
         return (centred * _BINS_EACH_SIDE + (_BINS_EACH_SIDE + 0.5)).astype(np.intp)
 
 
-def _first_stage_residuals(data: MomentData) -> list[Feature]:
-    """What X leaves of each continuous Z. An error's mean often follows that, where Z itself would need many terms."""
+def _first_stage_residuals(data: MomentData) -> list[tuple[Feature, Feature]]:
+    """Each continuous Z, and what X leaves of it. An error's mean often follows that, where Z would need many terms."""
     seen = [feature for feature in data.always_seen.features if feature.variables[0] in data.always_seen.continuous]
-    if not seen:
+    if not seen or not data.incomplete:
         return []
     basis, names, _ = data.basis
     exogenous = basis[: 1 + sum(name in data.given.terms for name in names[1:])]
-    values, weights = np.array([feature.values for feature in seen]), data.survey.weights
+    values, weights = namespace(basis).array([feature.values for feature in seen]), data.survey.weights
     _, residuals = regressed(SeriesSmoother(exogenous, weights, np.eye(len(exogenous)) / weights.sum()), values)
-    pairs = zip(seen, residuals, strict=True)
-    return [Feature(feature.variables, left) for feature, left in pairs if left.var() > 1e-12 * feature.values.var()]
+    return [(feature, Feature(feature.variables, left)) for feature, left in zip(seen, residuals, strict=True)]
 
 
 def _forward(
@@ -211,7 +251,7 @@ def _forward(
 
 def _even_sample(columns: list[np.ndarray], guide: np.ndarray) -> np.ndarray | slice:
     count = len(guide)
-    if count <= _SEARCH_ROWS:
+    if count <= SEARCH_ROWS:
         return slice(None)
     # The sum of the guide's regressions on each column tells cells apart, whatever their signs and origins.
     origins, centred = np.array([column[0] for column in columns], dtype=float)[:, None], guide - guide.mean()
@@ -226,4 +266,4 @@ def _even_sample(columns: list[np.ndarray], guide: np.ndarray) -> np.ndarray | s
     totals, squares, products = summed(count, sums)
     slopes = products / np.maximum(squares - totals**2 / count, 1e-300)
     key = filled(1, count, lambda rows: slopes @ shifted(rows) + centred[rows] / np.sqrt(count))[0]
-    return np.sort(np.argsort(key)[((np.arange(_SEARCH_ROWS) + 0.5) * (count / _SEARCH_ROWS)).astype(int)])
+    return np.sort(np.argsort(key)[((np.arange(SEARCH_ROWS) + 0.5) * (count / SEARCH_ROWS)).astype(int)])

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from censjax.core.arrays import add_at, namespace
 from censjax.core.inference.sandwich import meat
 from censjax.core.sel.missing import SeriesSmoother
+from censjax.core.solve.implicit import falling_root
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.instrumental import System
+from censjax.inputs.faults import possibly
 
 # Weights of σ² to the power -2/3 keep nine tenths of the gain, and lean less on the fitted variance.
 _POWER = 2 / 3
@@ -31,6 +34,13 @@ _LARGEST_INDEX = 3.5
 _SCORING_STEPS = 5
 
 
+class Tuning(NamedTuple):
+    """How far the weights are trusted: the share of each part of the log variance that is kept, and their power."""
+
+    shares: list[float]
+    power: float
+
+
 class Weighting(NamedTuple):
     """Controls with their curves (k, n), factors on the rows' weights (n,) and instruments (m, n).
 
@@ -42,34 +52,43 @@ class Weighting(NamedTuple):
     factors: np.ndarray
     instruments: np.ndarray
     precision: np.ndarray | None
+    tuning: Tuning
 
 
-def efficient_weighting(system: System, curves: Curves, among: Collection[str], strength: float) -> Weighting | None:
-    """None if there is neither a curve nor a variance to gain from. `among` names the controls' variables."""
-    linear, some, count = system.two_stage, curves.rows, len(system.weights)
-    base, weights, mass = system.controls[:, some], system.weights[some], system.survey.weights[some]
-    residuals = linear.contrast @ system.plain.columns[:, some]
-    omitted = curves.select(base, residuals[None], weights, among)
-    residuals = residuals - SeriesSmoother.of(np.concatenate([base, curves.on_sample(omitted)]), weights)(residuals)
-    squares = (residuals * weights / mass) ** 2
+def efficient_weighting(
+    system: System, curves: Curves, among: Collection[str], strength: float, tuning: Tuning | None = None
+) -> Weighting | None:
+    """None if there is neither a curve nor a variance to gain from, which traced rows cannot show.
+
+    Args:
+        among: the controls' variables.
+        tuning: if given, it is used in place of what these rows suggest.
+    """
+    linear, count, xp = system.two_stage, len(system.weights), namespace(system.weights)
+    base, weights, mass = map(curves.sampled, (system.controls, system.weights, system.survey.weights))
+    residuals, some = linear.contrast @ curves.sampled(system.plain.columns), namespace(base)
+    omitted = curves.select("outcome", base, residuals[None], weights, among)
+    residuals = residuals - SeriesSmoother.of(some.concatenate([base, curves.on_sample(omitted)]), weights)(residuals)
+    squares = (residuals * weights / some.where(mass > 0, mass, 1.0)) ** 2
 
     # Given w, any function of a binary instrument is linear in it, so reshaping could only let curves in.
-    first, binary = linear.form.instruments, len(system.excluded) == 1 and _is_binary(system.excluded[0])
-    of_instruments = [] if binary else [system.reduced_form.instruments, np.sqrt(1 + (first**2).sum(axis=0))[None]]
+    first, binary = linear.form.instruments, curves.once("binary", lambda: _is_binary(system.excluded))
+    of_instruments = [] if binary else [system.reduced_form.instruments, xp.sqrt(1 + (first**2).sum(axis=0))[None]]
     groups = [system.controls, *of_instruments]
-    variance = _LogVariance(system, some, squares, groups)
-    if bends := curves.select(variance.basis, variance.working[None], mass, among):
-        variance = _LogVariance(system, some, squares, [*groups, curves.beside(np.empty((0, count)), bends)])
-    indices = [variance.shrunken(place) for place in range(len(groups) + bool(bends))]
-    varies = any(index.any() for index in indices)
+    variance = _LogVariance(system, curves, squares, groups)
+    if bends := curves.select("variance", variance.basis, variance.working[None], mass, among):
+        variance = _LogVariance(system, curves, squares, [*groups, curves.beside(xp.empty((0, count)), bends)])
+    places = range(len(groups) + bool(bends))
+    indices, shares = zip(*(variance.shrunken(p, tuning and tuning.shares[p]) for p in places), strict=True)
+    varies = possibly(some.array(shares))
     if not omitted and not varies:
         return None
 
     by_controls = indices[0] + sum(indices[len(groups) :])
-    by_instruments = sum(indices[1 : len(groups)], np.zeros(count))
+    by_instruments = sum(indices[1 : len(groups)], xp.zeros(count))
     whole = by_controls + by_instruments
-    power = _softened_power(whole[some], first[:, some], weights, strength)
-    if not power and not omitted:
+    power = tuning.power if tuning else _softened_power(curves.sampled(whole), curves.sampled(first), weights, strength)
+    if not omitted and some is np and not power:
         return None
     factors = _precision(by_controls, power)
     if of_instruments:
@@ -77,70 +96,80 @@ def efficient_weighting(system: System, curves: Curves, among: Collection[str], 
         share = system.weights * factors * shape
         first = (first - (first @ share / share.sum())[:, None]) * shape
     # A curve that the instrument shares with the outcome would bias it, so those of either are partialled out.
-    terms = curves.select(base, first[:, some], weights * factors[some], among, omitted)
-    return Weighting(
-        curves.beside(system.controls, terms), factors, first, _precision(whole, _POWER) if varies and power else None
+    terms = curves.select("instrument", base, curves.sampled(first), weights * curves.sampled(factors), among, omitted)
+    precision = _precision(whole, _POWER) if varies and possibly(power) else None
+    return Weighting(curves.beside(system.controls, terms), factors, first, precision, Tuning(list(shares), power))
+
+
+def _is_binary(instruments: np.ndarray) -> bool:
+    return len(instruments) == 1 and bool(
+        ((instruments == instruments.min()) | (instruments == instruments.max())).all()
     )
-
-
-def _is_binary(column: np.ndarray) -> bool:
-    return bool(((column == column.min()) | (column == column.max())).all())
 
 
 def _softened_power(log_variance: np.ndarray, instruments: np.ndarray, weights: np.ndarray, strength: float) -> float:
     """The largest power whose weights leave enough of 2SLS's variance, by the fitted variances."""
-    noise = weights**2 * _precision(log_variance, -1.0)
+    xp, noise = namespace(log_variance), weights**2 * _precision(log_variance, -1.0)
 
     def variance(power: float) -> float:
         precision = _precision(log_variance, power)
         shaped = (instruments - (instruments @ (weights * precision) / (weights @ precision))[:, None]) * precision
-        return float((shaped**2 @ noise).sum() / (shaped * instruments @ weights).sum() ** 2)
+        return (shaped**2 @ noise).sum() / (shaped * instruments @ weights).sum() ** 2
+
+    def faded(value: float, ends: tuple[float, float]) -> float:
+        return xp.clip((value - ends[0]) / (ends[1] - ends[0]), 0.0, 1.0)
 
     plain, least = variance(0.0), variance(_POWER)
-    trust = np.interp(least / plain, _IGNORING, (0, 1)) * np.interp(strength, _DISCERNING, (0, 1))
+    trust = faded(least / plain, _IGNORING) * faded(strength, _DISCERNING)
+    wanted = plain * (1 - trust * (1 - _LEAST_VARIANCE))
+    if xp is not np:
+        root = falling_root(lambda power: variance(power) / wanted - 1, 0.0, _POWER)
+        return xp.where(trust > 0, xp.where(least >= wanted, _POWER, root), 0.0)
     if not trust:
         return 0.0
-    wanted = plain * (1 - trust * (1 - _LEAST_VARIANCE))
     return _POWER if least >= wanted else optimize.brentq(lambda power: variance(power) - wanted, 0.0, _POWER)
 
 
 def _precision(log_variance: np.ndarray, power: float) -> np.ndarray:
-    scaled = np.clip(log_variance, -_LARGEST_INDEX, _LARGEST_INDEX)
-    return np.exp(np.multiply(scaled, -power, out=scaled), out=scaled)
+    xp = namespace(log_variance)
+    return xp.exp(xp.clip(log_variance, -_LARGEST_INDEX, _LARGEST_INDEX) * -power)
 
 
 class _LogVariance:
-    """A gamma regression of the squared residuals on groups of columns (k, n), fitted on some of the rows."""
+    """A gamma regression of the squared residuals on groups of columns (k, n), fitted on the curves' sample."""
 
-    def __init__(self, system: System, some: np.ndarray | slice, squares: np.ndarray, groups: list[np.ndarray]) -> None:
-        self._clusters, self._some, self._groups = system.survey.clusters, some, groups
-        self._mass = mass = system.survey.weights[some]
-        self.basis = np.concatenate([group[:, some] for group in groups])
+    def __init__(self, system: System, curves: Curves, squares: np.ndarray, groups: list[np.ndarray]) -> None:
+        self._clusters, self._some, self._groups = system.survey.clusters, curves.rows, groups
+        self._mass, self._samples = curves.sampled(system.survey.weights), list(map(curves.sampled, groups))
+        xp, mass = namespace(squares), self._mass
+        self.basis = xp.concatenate(self._samples)
         regression, squares = SeriesSmoother.of(self.basis, mass), squares / (squares @ mass / mass.sum())
         # With a log link the information is constant, so every scoring step is the same regression.
-        self._target = np.zeros(len(mass))
+        target = xp.zeros(len(mass))
         for _ in range(_SCORING_STEPS + 1):
-            index = np.clip(regression(self._target), -2 * _LARGEST_INDEX, 2 * _LARGEST_INDEX)
-            ratios = np.minimum(squares * np.exp(-index), _LARGEST_SQUARE)
-            self.working = ratios - 1
-            self._target = index + self.working
-        self._coefficients = np.split(regression.coefficients(self._target), np.cumsum([len(g) for g in groups]))
+            index = xp.clip(regression(target), -2 * _LARGEST_INDEX, 2 * _LARGEST_INDEX)
+            self.working = xp.minimum(squares * xp.exp(-index), _LARGEST_SQUARE) - 1
+            target = index + self.working
+        self._coefficients = xp.split(regression.coefficients(target), np.cumsum([len(g) for g in groups]))
 
-    def shrunken(self, place: int) -> np.ndarray:
-        """(n,) one group's part of the log variance, centred and shrunk by the share of it that is noise."""
-        group, mass = self._groups[place], self._mass
-        sample = group[:, self._some]
+    def shrunken(self, place: int, share: float | None) -> tuple[np.ndarray, float]:
+        """(n,) one group's part of the log variance, centred, and the `share` of it that is kept as more than noise."""
+        group, sample, mass, xp = self._groups[place], self._samples[place], self._mass, namespace(self.working)
         means = sample @ mass / mass.sum()
-        alone = SeriesSmoother.of(np.concatenate([np.ones((1, len(mass))), sample]), mass)
-        part = (self._coefficients[place] @ sample) - self._coefficients[place] @ means
-        scores = (alone.basis - np.r_[0.0, means][:, None])[1:] * (mass * self.working)
-        noise = np.sum(alone.inverse[1:, 1:] * meat([(scores, self._some)], self._clusters))
-        own = alone.leverages() - mass / mass.sum()
-        # The margin is one standard deviation of the noise's χ² law.
-        share = max(0.0, 1 - noise * (1 + np.sqrt(2 / max(own.sum(), 1.0))) / max(part**2 @ mass, 1e-300))
-        if not share or own.sum() < 0.5:
-            return np.zeros(group.shape[1])
-        index = self._coefficients[place] @ group - self._coefficients[place] @ means
+        alone = SeriesSmoother.of(xp.concatenate([xp.ones((1, len(mass))), sample]), mass)
+        own, centre = alone.leverages() - mass / mass.sum(), self._coefficients[place] @ means
+        if share is None:
+            part, scores = (
+                self._coefficients[place] @ sample - centre,
+                (sample - means[:, None]) * (mass * self.working),
+            )
+            noise = xp.sum(alone.inverse[1:, 1:] * meat([(scores, self._some)], self._clusters))
+            # The margin is one standard deviation of the noise's χ² law.
+            noise *= 1 + xp.sqrt(2 / xp.maximum(own.sum(), 1.0))
+            share = xp.maximum(0.0, 1 - noise / xp.maximum(part**2 @ mass, 1e-100)) * (own.sum() >= 0.5)
+        if not possibly(share):
+            return namespace(group).zeros(group.shape[1]), share
         # A row's weight must not follow its own residual.
-        index[self._some] -= own * self.working
-        return share * index
+        index, pull = self._coefficients[place] @ group - centre, own * self.working
+        index = index - pull if isinstance(self._some, slice) else add_at(index[None], self._some, -pull[None])[0]
+        return share * index, share

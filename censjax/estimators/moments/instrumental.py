@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from censjax.core.arrays import add_at
+from censjax.core.arrays import add_at, fetched, is_traced, namespace, safe_root
 from censjax.core.inference.sandwich import Grouping, meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.errors import IdentificationError
 from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
+from censjax.inputs.faults import possibly
 from censjax.inputs.moments.basis import product, whitened
 from censjax.inputs.survey import Survey
 from censjax.results.leverage import enlargement
@@ -48,7 +49,9 @@ class Partialled:
 
     def reduced_form(self, purged: np.ndarray) -> "ReducedForm":
         lever = purged * (self.regression.weights / self.regression.weights.sum())
-        return ReducedForm(self.columns, purged, lever @ self.columns.T, lever, self._enlargement(purged, lever))
+        return ReducedForm(
+            self.columns, purged, fetched(lever @ self.columns.T), lever, self._enlargement(purged, lever)
+        )
 
     @cached_property
     def _leverage(self) -> np.ndarray:
@@ -57,18 +60,19 @@ class Partialled:
     def _enlargement(self, purged: np.ndarray, lever: np.ndarray) -> np.ndarray:
         if not self.leveraged:
             return enlarged_by(None, lever.shape[1])
+        xp = namespace(lever)
         if self.clusters is None:
-            return enlargement(self._leverage + np.einsum("ln,ln->n", lever, purged))
+            return enlargement(self._leverage + xp.einsum("ln,ln->n", lever, purged))
         # A cluster's leverage is taken along the instruments, where dummies that are nested in it have none.
         (basis, weights, inverse), (ids, strata) = self.regression, self.clusters[:2]
-        fitted, whole = np.zeros((2, len(strata)))
+        fitted, whole = xp.zeros((2, len(strata)))
         for share in lever:
-            controls, own = (add_at(np.zeros((len(part), len(strata))), ids, part * share) for part in (basis, purged))
-            fitted += np.einsum("kg,kg->g", inverse @ controls, controls) + (own**2).sum(axis=0) / weights.sum()
-            whole += np.bincount(ids, share**2 / np.where(weights > 0, weights, 1.0), len(strata))
+            controls, own = (add_at(xp.zeros((len(part), len(strata))), ids, part * share) for part in (basis, purged))
+            fitted += xp.einsum("kg,kg->g", inverse @ controls, controls) + (own**2).sum(axis=0) / weights.sum()
+            whole = add_at(whole[None], ids, (share**2 / xp.where(weights > 0, weights, 1.0))[None])[0]
         # This is the jackknife's factor, less the one that the plain sandwich has already.
-        leverage = np.minimum(fitted / np.maximum(whole, 1e-300), _MOST_CLUSTER_LEVERAGE)
-        return np.maximum((1 - 1 / len(strata)) / (1 - leverage), 1.0)[ids]
+        leverage = xp.minimum(fitted / xp.maximum(whole, 1e-100), _MOST_CLUSTER_LEVERAGE)
+        return xp.maximum((1 - 1 / len(strata)) / (1 - leverage), 1.0)[ids]
 
 
 class ReducedForm(NamedTuple):
@@ -96,12 +100,12 @@ class Slopes(NamedTuple):
     @property
     def contrast(self) -> np.ndarray:
         """(1 + m,) what turns the columns into the residual."""
-        return np.r_[1.0, -self.estimates]
+        return namespace(self.estimates).append(1.0, -self.estimates)
 
     @property
     def inverse(self) -> np.ndarray:
         """(m, m) of the first stage."""
-        return np.linalg.inv(self.form.coefficients[:, 1:])
+        return namespace(self.estimates).linalg.inv(self.form.coefficients[:, 1:])
 
 
 class Transformation(NamedTuple):
@@ -129,14 +133,14 @@ class Influence(NamedTuple):
     """
 
     own: ByBlock
-    given: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    given: Callable[[np.ndarray | slice, np.ndarray], np.ndarray]
 
     @classmethod
     def mixing(cls, mix: np.ndarray, parts: "list[Influence]") -> "Influence":
         """Of linear combinations (q, ·) of the parts' estimates."""
         return cls(
-            lambda rows: mix @ np.concatenate([part.own(rows) for part in parts]),
-            lambda rows, left: mix @ np.concatenate([part.given(rows, left) for part in parts]),
+            lambda rows: mix @ _stacked([part.own(rows) for part in parts]),
+            lambda rows, left: mix @ _stacked([part.given(rows, left) for part in parts]),
         )
 
 
@@ -186,29 +190,31 @@ class System:
 
     def combining(self, combinations: np.ndarray) -> Slopes:
         """The slopes from m combinations (l, m) of the reduced form's instruments."""
-        return self._solved(self.plain.reduced_form(np.linalg.qr(combinations)[0].T @ self.reduced_form.instruments))
+        axes = namespace(combinations).linalg.qr(combinations)[0]
+        return self._solved(self.plain.reduced_form(axes.T @ self.reduced_form.instruments))
 
     def slopes(self, part: Partialled, instruments: np.ndarray) -> Slopes:
         """The slopes from any m instruments."""
         return self._solved(part.reduced_form(part.purged(instruments)))
 
     def _solved(self, form: ReducedForm) -> Slopes:
-        stages, sizes = form.coefficients[:, 1:], np.maximum(form.columns[1:].max(axis=1), 1e-300)
-        if len(stages) < len(sizes) or (np.linalg.svd(stages / sizes, compute_uv=False) < 1e-13).any():
+        stages, xp = form.coefficients[:, 1:], namespace(form.coefficients)
+        sizes = xp.maximum(fetched(form.columns[1:].max(axis=1)), 1e-300)
+        if len(stages) < len(sizes) or (xp is np and (np.linalg.svd(stages / sizes, compute_uv=False) < 1e-13).any()):
             raise IdentificationError(
                 "The endogenous regressors are not identified: given the controls, the instruments are exactly "
                 "uncorrelated with them or with a combination of them."
             )
-        return Slopes(np.linalg.solve(stages, form.coefficients[:, 0]), form)
+        return Slopes(xp.linalg.solve(stages, form.coefficients[:, 0]), form)
 
     def coefficients(self, slopes: Slopes) -> np.ndarray:
         """(p,). The controls' are those of least squares, given the slopes."""
-        return self.restore @ np.r_[slopes.contrast @ self.plain.coefficients, slopes.estimates]
+        return self.restore @ _stacked([slopes.contrast @ self.plain.coefficients, slopes.estimates])
 
     def influence(self, slopes: Slopes) -> Influence:
         """(p, n) each row's, on `coefficients`."""
         part, enlarged = self.plain, self.two_stage.form.enlargement
-        direct, through_slopes = np.split(self.restore, [len(self.controls)], axis=1)
+        direct, through_slopes = self.restore[:, : len(self.controls)], self.restore[:, len(self.controls) :]
         through_slopes, direct = through_slopes - direct @ part.coefficients[1:].T, direct @ part.regression.inverse
         of_slopes = self.scores(slopes.form, slopes.inverse, slopes.contrast)
         of_controls = self._scores(
@@ -217,7 +223,7 @@ class System:
             slopes.contrast,
             enlarged,
         )
-        return Influence.mixing(np.hstack([direct, through_slopes]), [of_controls, of_slopes])
+        return Influence.mixing(_stacked([direct.T, through_slopes.T]).T, [of_controls, of_slopes])
 
     def denominator(self, slopes: Slopes) -> Influence:
         """(1, n) each row's influence on the logarithm of the first stage's determinant."""
@@ -250,7 +256,7 @@ class System:
         if self.first_step and len(lever(slice(1))):
             whole = self.first_step(as_if_seen(slice(None)))
             return lambda rows: whole[:, rows]
-        if not moved or not contrast[moved.gappy].any() or not (mean := moved.regression):
+        if not moved or not possibly(contrast[moved.gappy]) or not (mean := moved.regression):
             return as_if_seen
         # A complete row also moves μ, and so every row that μ stands in for. That fades if π is right.
         shared = summed(count, lambda rows: lever(rows) * (1 - moved.inverse[rows]) @ mean.basis[:, rows].T)
@@ -273,29 +279,34 @@ class System:
         places, pooled, roots = self._sparse_rows
 
         def own(rows: slice) -> tuple[np.ndarray, slice]:
-            stacked = np.concatenate([part.own(rows) for part in influences])
-            return stacked * np.sqrt(1 - pooled[rows]) if len(places) and not self.survey.clusters else stacked, rows
+            stacked = _stacked([part.own(rows) for part in influences])
+            return stacked * safe_root(1 - pooled[rows]) if len(roots) and not self.survey.clusters else stacked, rows
 
         spread = meat(map(own, blocks(len(self.weights))), self.survey.clusters)
         for left in roots:
-            stacked = np.concatenate([part.given(places, left) for part in influences])
+            stacked = _stacked([part.given(places, left) for part in influences])
             spread += stacked * pooled[places] @ stacked.T
-        return spread
+        return fetched(spread)
 
     @cached_property
-    def _sparse_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _sparse_rows(self) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
         """The rows that an instrument nearly singles out, whose residuals say nothing of their variance.
 
         Also returns each row's share (n,) of the pooled covariance of the residuals, and a root of that.
         """
-        form = self.reduced_form
-        leverage = np.einsum("ln,ln->n", form.lever, form.instruments)
-        if self.survey.cov_type != "robust" or leverage.max() <= _POOLING[0]:
+        form, xp = self.reduced_form, namespace(self.columns)
+        leverage = xp.einsum("ln,ln->n", form.lever, form.instruments)
+        if self.survey.cov_type != "robust" or not (is_traced(leverage) or leverage.max() > _POOLING[0]):
             return np.zeros(0, dtype=int), np.zeros(0), np.zeros((0, len(self.columns)))
         left = (form.columns - form.coefficients.T @ form.instruments) * form.enlargement
-        root = np.linalg.qr((left * np.sqrt(self.weights / self.weights.sum())).T, mode="r")
-        return np.flatnonzero(leverage > _POOLING[0]), np.interp(leverage, _POOLING, (0.0, 1.0)), root
+        root = fetched(xp.linalg.qr((left * safe_root(self.weights / self.weights.sum())).T, mode="r"))
+        pooled = xp.clip((leverage - _POOLING[0]) / (_POOLING[1] - _POOLING[0]), 0.0, 1.0)
+        return np.flatnonzero(pooled) if xp is np else slice(None), pooled, root
 
     def whole(self, slopes: Slopes) -> np.ndarray:
         """`influence` as one array."""
         return filled(len(self.restore), len(self.weights), self.influence(slopes).own)
+
+
+def _stacked(parts: list[np.ndarray]) -> np.ndarray:
+    return namespace(parts).concatenate(parts)

@@ -15,6 +15,7 @@ from censjax.estimators.moments.baseline import Baseline
 from censjax.estimators.moments.conditional import SolvedSEL
 from censjax.estimators.moments.linear import LinearFit
 from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions
+from censjax.estimators.moments.refit import LinearRecipe
 from censjax.estimators.moments.regression import leverages
 from censjax.estimators.moments.systems import Systems
 from censjax.inputs.moments.data import MomentData
@@ -43,6 +44,7 @@ def linear_result(fit: LinearFit, options: NuisanceOptions) -> SELResult:
         anchors=None,
         _coefficients=fit.ratios.coefficients,
         _survey=fit.survey,
+        _recipe=LinearRecipe(model, data, nuisance, options, fit),
         **_shared(state, nuisance, options),
     )
 

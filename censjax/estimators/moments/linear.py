@@ -8,7 +8,7 @@ import numpy as np
 from censjax.core.inference.distributions import joint_pvalue
 from censjax.errors import IdentificationError
 from censjax.estimators.moments.curves import Curves
-from censjax.estimators.moments.efficient import Weighting, efficient_weighting
+from censjax.estimators.moments.efficient import Tuning, Weighting, efficient_weighting
 from censjax.estimators.moments.instrumental import Partialled, Slopes, System
 from censjax.estimators.moments.strength import Strength, limited_information
 from censjax.estimators.moments.systems import Systems
@@ -34,6 +34,7 @@ class LinearFit:
         reason: why those moments were used, in words.
         weighting: what makes them efficient, or None if they are linear.
         roots: as in `Ratios`, if spare instruments were combined as in LIML.
+        curves: those that gave the weighting.
     """
 
     systems: Systems
@@ -43,6 +44,7 @@ class LinearFit:
     reason: str
     weighting: Weighting | None = None
     roots: tuple[float, float] | None = None
+    curves: Curves | None = None
 
     @property
     def _sizes(self) -> tuple[int, int]:
@@ -75,19 +77,22 @@ class LinearFit:
         count = len(self.slopes.estimates)
         return self.strength.suits_wald and (not self.weighting or Strength(count / self.ratios.noise).suits_wald)
 
-    def refit(self, factors: np.ndarray) -> np.ndarray:
-        """The coefficients with the rows' weights multiplied by `factors` (n,). The instruments stay as they are."""
-        return System.coefficients(*self._reweighted(factors))
+    def again(self, systems: Systems, curves: Curves | None, tuning: Tuning | None) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and their covariance from the same moments, on traced rows."""
+        system = systems.full
+        slopes = limited_information(system)[0] if self.roots else system.two_stage
+        if self.weighting and curves:
+            among, strength = systems.model.control_variables, Strength.of(system).least
+            if weighting := efficient_weighting(system, curves, among, strength, tuning):
+                slopes = system.slopes(_weighted(system, weighting), weighting.instruments)
+        inflation = system.survey.inflation(systems.data.observed.sum(), len(system.restore))
+        return system.coefficients(slopes), system.covariance(system.influence(slopes)) * inflation
 
     def plain_influence(self) -> np.ndarray:
-        """(p, n) the derivatives of `refit`, which take no account of leverage."""
-        return System.whole(*self._reweighted(np.ones(len(self.system.weights))))
-
-    def _reweighted(self, factors: np.ndarray) -> tuple[System, Slopes]:
-        weights = self.system.weights * factors
-        system = replace(self.system, weights=weights, leveraged=False, transformation=None)
+        """(p, n) the derivatives of the coefficients in the rows' weights, which take no account of leverage."""
+        system = replace(self.system, leveraged=False)
         part = system.plain if self.weighting is None else _weighted(system, self.weighting)
-        return system, system.slopes(part, self.slopes.form.instruments)
+        return system.whole(system.slopes(part, self.slopes.form.instruments))
 
     def overidentification_test(self) -> Test | None:
         """A robust score test that the spare instruments agree with the estimate."""
@@ -147,7 +152,8 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
         return linear("the clusters are few")
     if not model.has_constant:
         return linear("the model has no constant")
-    weighting = efficient_weighting(system, curves or systems.curves(), model.control_variables, strength.least)
+    curves = curves or systems.curves()
+    weighting = efficient_weighting(system, curves, model.control_variables, strength.least)
     if weighting is None:
         return linear("the residuals show nothing that could safely be gained from")
 
@@ -174,7 +180,7 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
             cause = "the efficient estimate disagrees with them" if place == 1 else "the effect varies with the noise"
             return linear(f"{cause} (Hausman test, p = {pvalues[-1]:.2g})")
     reason = f"as the instruments are strong; Hausman test against the linear moments, p = {pvalues[0]:.2g}"
-    return LinearFit(systems, system, slopes, strength, reason, weighting)
+    return LinearFit(systems, system, slopes, strength, reason, weighting, curves=curves)
 
 
 def _effective(weights: np.ndarray) -> float:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from censjax.core.sel.missing import SeriesSmoother, logit_derivatives
+from censjax.core.arrays import is_traced, namespace
+from censjax.core.sel.missing import SeriesSmoother, fit_logit, logit_derivatives
 from censjax.core.solve.newton import Derivatives, maximise
 from censjax.results.leverage import enlargement
 from censjax.runtime.passes import filled, summed
@@ -15,7 +16,7 @@ def regressed(regression: SeriesSmoother, values: np.ndarray) -> tuple[np.ndarra
     """The coefficients (t, k) and residuals (t, n) of some values (t, n)."""
     coefficients = summed(values.shape[1], lambda rows: _on(regression, rows).coefficients(values[:, rows]))
     fitted = coefficients @ regression.basis
-    return coefficients, np.subtract(values, fitted, out=fitted)
+    return coefficients, np.subtract(values, fitted, out=fitted) if namespace(fitted) is np else values - fitted
 
 
 def leverages(regression: SeriesSmoother) -> np.ndarray:
@@ -29,6 +30,8 @@ def enlarged_by(leverage: np.ndarray | None, count: int) -> np.ndarray:
 
 def refined_logit(basis: np.ndarray, observed: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The coefficients on all rows, from those on a sample of them."""
+    if is_traced(basis):
+        return fit_logit(basis, observed, weights, start, _ONE_STEP)[1].params
 
     def objective(at: np.ndarray, memory: None) -> Derivatives:
         def part(rows: slice) -> tuple[np.ndarray, ...]:

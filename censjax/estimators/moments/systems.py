@@ -5,12 +5,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.instrumental import System, Transformation
 from censjax.estimators.moments.nuisance import Nuisance
 from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
-from censjax.inputs.moments.basis import mixed
+from censjax.inputs.moments.basis import mixed, product
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.linear_model import LinearModel
 
@@ -19,11 +20,12 @@ _NO_LEVERAGE = 1e-3
 
 @dataclass(frozen=True)
 class Systems:
-    """Each system is built when it is first asked for."""
+    """Each system is built when it is first asked for. A refit gives the `leveraged` of the fit that it repeats."""
 
     model: LinearModel
     data: MomentData
     nuisance: Nuisance | None
+    leveraged: bool | None = None
 
     @cached_property
     def complete(self) -> System:
@@ -35,17 +37,19 @@ class Systems:
         else:
             whitener = model.control_whitener
             controls = mixed(whitener, list(model.controls.values()), count)
-        restore = np.zeros((len(names), len(names)))
-        restore[[names.index(name) for name in model.controls], :size] = whitener.T
-        restore[[names.index(name) for name in model.endogenous], size:] = np.eye(len(model.endogenous))
+        places = np.eye(len(names))[:, [names.index(name) for name in (*model.controls, *model.endogenous)]]
+        restore, xp = namespace(whitener).hstack([places[:, :size] @ whitener.T, places[:, size:]]), namespace(model.y)
+        leveraged = self.leveraged
+        if leveraged is None:
+            leveraged = survey.allows_for_leverage and bool(survey.clusters or not self._is_level(controls))
         return System(
             controls=controls,
-            columns=np.array([model.y, *(model.regressors[name] for name in model.endogenous)]),
-            excluded=np.array(list(model.excluded.values())).reshape(-1, count),
+            columns=xp.array([model.y, *(model.regressors[name] for name in model.endogenous)]),
+            excluded=xp.array(list(model.excluded.values())).reshape(-1, count),
             weights=survey.weights * self.data.observed,
             survey=survey,
             restore=restore,
-            leveraged=survey.allows_for_leverage and bool(survey.clusters or not self._is_level(controls)),
+            leveraged=leveraged,
         )
 
     def _is_level(self, controls: np.ndarray) -> bool:
@@ -53,17 +57,24 @@ class Systems:
         weights = self.data.survey.weights
         if len(weights) * _NO_LEVERAGE < len(controls) + 2:
             return False
-        sizes = np.einsum("kn,kn->n", controls, controls)
+        sizes = namespace(controls).einsum("kn,kn->n", controls, controls)
         for column in self.model.excluded.values():
             centred = column - column.mean()
             sizes += centred**2 * (len(centred) / (centred @ centred or 1.0))
-        return bool((sizes * weights).max() < _NO_LEVERAGE * np.count_nonzero(self.data.observed))
+        return bool((sizes * weights).max() < _NO_LEVERAGE * self.data.observed.sum())
+
+    @property
+    def _inverse(self) -> np.ndarray:
+        """(n,) D / π."""
+        assert self.nuisance is not None
+        observed, probability = self.data.observed, self.nuisance.missing.probability
+        return observed / namespace(probability).where(observed, probability, 1.0)
 
     @cached_property
     def weighted(self) -> System:
         """The complete cases, weighted by 1 / π."""
         assert self.nuisance is not None
-        weights = self.complete.weights / np.where(self.data.observed, self.nuisance.missing.probability, 1.0)
+        weights = self.data.survey.weights * self._inverse
         first_step = partial(self.nuisance.allow_for_weights, weights=self.data.survey.weights)
         return replace(self.complete, weights=weights, first_step=first_step)
 
@@ -72,11 +83,11 @@ class Systems:
         """All the rows, treated as the `missing` option says."""
         if self.nuisance is None:
             return self.complete
-        (observed, probability, regression), complete = self.nuisance.missing, self.complete
+        (observed, _, regression), complete = self.nuisance.missing, self.complete
         if regression is None:
             return self.weighted
         gappy = np.array([name in self.model.incomplete for name in (self.model.outcome, *self.model.endogenous)])
-        values, inverse = complete.columns[gappy], observed / np.where(observed, probability, 1.0)
+        values, inverse = complete.columns[gappy], self._inverse
         series, leverage = regression if isinstance(regression, SeriesSmoother) else None, None
         if series:
             by_row = complete.leveraged and not self.data.survey.clusters
@@ -85,8 +96,7 @@ class Systems:
             # A kernel would blur the columns' linear parts, which the residual does not have.
             residuals = regressed(SeriesSmoother.of(self.data.basis.values, complete.weights), values)[1]
             residuals -= regression(residuals)
-        columns = complete.columns.copy()
-        columns[gappy] += residuals * (inverse - 1)
+        columns = complete.columns + product(np.eye(len(gappy))[:, gappy], residuals * (inverse - 1))
         transformation = Transformation(
             gappy, residuals * observed, inverse, series, enlarged_by(leverage, len(inverse))
         )

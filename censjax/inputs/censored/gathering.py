@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from censjax.core.arrays import block_rows
+from censjax.core.arrays import CACHED_ROWS
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.model import Model, Pattern
-from censjax.core.likelihood.recorded import FAR, Recorded
+from censjax.core.likelihood.recorded import Recorded
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.scaling import Columns, Scaling
 from censjax.inputs.censored.observations import Observations
@@ -146,8 +146,7 @@ class SortedRows:
             if not raw.pattern.complete and self._specification.options.missing == "keep":
                 block.columns["missing"] = 1.0 * raw.x.missing.any(axis=0)
             if self._data.limits[-1] and self._model.family.has_units:
-                for name, end in zip(("y_low", "y_high"), self._data.ends(-1, raw.positions), strict=True):
-                    block.columns[name] = block.columns["y"] + np.clip((end - raw.y.value) / scaling.y_scale, -FAR, FAR)
+                block = scaling.with_limits(block, raw.y.value, self._data.ends(-1, raw.positions))
             order = np.eye(self._model.regressors)[np.argsort(raw.pattern.regressors, kind="stable")]
             return block.sharing({"order": order} if len(order) > 1 else {})
 
@@ -175,7 +174,7 @@ class SortedRows:
             keys = [*(variable.value for variable in data.variables), *columns]
             members = members[np.argsort(sum(np.sin(1 + key[members]) for key in keys))]
         # Each block takes every so many rows, and so is a fair sample. Padding repeats the first rows, with no weight.
-        size = block_rows(len(members)) // row.cost
+        size = CACHED_ROWS // row.cost
         count = -(-len(members) // size)
         positions = np.resize(members, (size, count)).T.copy()
         weights = data.survey.weights[positions] * (np.arange(count * size) < len(members)).reshape(size, count).T

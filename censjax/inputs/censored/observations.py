@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.likelihood.model import MOST_HIDDEN
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError
@@ -67,10 +69,11 @@ class Observations:
 
     def ends(self, j: int, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Those of the range in which a variable is seen, for some rows. They are infinite where it is open."""
-        ends = {side: np.full_like(self.y.value[rows], side * np.inf) for side in (-1, 1)}
+        xp = namespace(self.y)
+        ends = {side: xp.full_like(self.y.value[rows], side * np.inf) for side in (-1, 1)}
         for limit in self.limits[j]:
             value, own = (part[rows] if np.ndim(part) else part for part in limit)
-            ends = {side: np.where(own == side, value, end) for side, end in ends.items()}
+            ends = {side: xp.where(own == side, value, end) for side, end in ends.items()}
         return ends[-1], ends[1]
 
     def kinds(self, j: int) -> dict[str, np.ndarray]:
@@ -83,7 +86,7 @@ class Observations:
 
 def complete_rows(variables: Sequence[Recorded]) -> np.ndarray:
     """(n,) True where every regressor is seen."""
-    return ~reduce(np.logical_or, (x.hidden for x in variables[:-1]), np.zeros(len(variables[-1].value), dtype=bool))
+    return ~reduce(or_, (x.hidden for x in variables[:-1]), np.zeros(len(variables[-1].value), dtype=bool))
 
 
 def fates(variables: Sequence[Recorded], sides: Mapping[int, np.ndarray]) -> dict[str, int]:

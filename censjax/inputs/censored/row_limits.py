@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.inputs.censored.observations import Limit
 from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.formula.markers import Reading
@@ -23,11 +24,11 @@ def usual_limits(reading: Reading, kept: np.ndarray) -> dict[int, float]:
 
 def with_common_limits(reading: Reading, usual: dict[int, float]) -> Reading:
     """Give every row the usual limit. A row that contradicts it gets NaN, which says that no limit is common."""
-    limits = dict(reading.limits)
+    limits, xp = dict(reading.limits), namespace(reading.values)
     for end, at in usual.items():
         own = limits.get(end, np.nan)
-        agrees = np.where(np.isnan(own), end * (reading.values - at) <= 0, np.isclose(own, at, rtol=_SAME, atol=0))
-        limits[end] = np.where(agrees | np.isnan(reading.values), at, np.nan)
+        agrees = xp.where(xp.isnan(own), end * (reading.values - at) <= 0, xp.isclose(own, at, rtol=_SAME, atol=0))
+        limits[end] = xp.where(agrees | xp.isnan(reading.values), at, np.nan)
     return replace(reading, limits=limits)
 
 
@@ -60,11 +61,12 @@ class LimitCurve(NamedTuple):
         return cls(float(np.median(values)), knots if varies else knots[:0], not limited.all())
 
     def design(self, limit: Limit, name: str, rows: int) -> NamedColumns:
-        limited = np.broadcast_to(_limited(limit), rows)
-        values = np.where(limited, limit.value, self.centre)
-        columns = [values - self.centre] * bool(len(self.knots)) + [np.maximum(values - k, 0.0) for k in self.knots[1:]]
+        xp = namespace(limit)
+        limited = xp.broadcast_to(_limited(limit), (rows,))
+        values = xp.where(limited, limit.value, self.centre)
+        columns = [values - self.centre] * bool(len(self.knots)) + [xp.maximum(values - k, 0.0) for k in self.knots[1:]]
         return {f"{name}[{place}]": column for place, column in enumerate(columns + [1.0 * limited] * self.open_rows)}
 
 
 def _limited(limit: Limit) -> np.ndarray:
-    return (limit.side != 0) & np.isfinite(limit.value)
+    return (limit.side != 0) & namespace(limit).isfinite(limit.value)

@@ -15,7 +15,7 @@ from censjax.inputs.censored import identification
 from censjax.inputs.censored.gathering import Moments, SortedRows
 from censjax.inputs.censored.identification import Names, Separation
 from censjax.inputs.censored.observations import Observations
-from censjax.inputs.censored.specification import Selection, Specification
+from censjax.inputs.censored.specification import Selection, Shapes, Specification
 from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.rows import Censored, RowAccount
 from censjax.inputs.survey import SurveyOptions
@@ -40,6 +40,7 @@ class Sample:
         start: starting values by index.
         unanchored: why complete cases cannot be fitted or are inconsistent, or None.
         separated: the table's rows that were dropped for separation, with the causes.
+        on_complete: whether the scaling, and whether the start, comes from the complete rows alone.
     """
 
     specification: Specification
@@ -53,6 +54,7 @@ class Sample:
     unanchored: str | None
     reduction: Reduction
     separated: tuple[tuple[str, np.ndarray], ...] = ()
+    on_complete: tuple[bool, bool] = (False, False)
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -108,13 +110,27 @@ class Sample:
     def likelihood(self, model: Model, points: int = 32, seed: int = 0) -> Likelihood:
         return Likelihood(model, model.layout(self.scaling.widths), self.reduction, integration_rule(points, 0, seed))
 
-    def pack(self, rows: SortedRows) -> tuple[Group, ...]:
-        """Any rows of this model, in its internal units."""
+    @property
+    def shared(self) -> dict[str, np.ndarray]:
+        """The columns that are the same in every row."""
         knots, fixed = self.specification.shapes.knots, self.specification.options.independent
         shared = {"knots": knots} if len(knots) else {}
         if fixed:
             shared[f"eta_{fixed[0]}"] = np.minimum(-special.ndtri(fixed[1]), NEVER_CENSORED)
-        return rows.pack({key: self.names[key] for key in self.everyone.designs}, self.scaling, shared)
+        return shared
+
+    def pack(self, rows: SortedRows) -> tuple[Group, ...]:
+        """Any rows of this model, in its internal units."""
+        return rows.pack({key: self.names[key] for key in self.everyone.designs}, self.scaling, self.shared)
+
+
+def scaled(
+    model: Model, shapes: Shapes, everyone: Columns, complete: Columns, on_complete: tuple[bool, bool], seen: np.ndarray
+) -> tuple[Scaling, dict[str, np.ndarray]]:
+    """The internal units and the starting values. `seen` is the share of each variable's values that are."""
+    fitted, shown = (complete if only else everyone for only in on_complete)
+    scaling = Scaling.of(model, fitted, everyone, shapes.matrix, shapes.centre[:-1], shapes.spread[:-1])
+    return scaling, scaling.starting_values(model, shown, everyone, seen)
 
 
 def are_few(complete: int, rows: int, specification: Specification) -> bool:
@@ -174,15 +190,12 @@ def assemble(
     everyone, complete = (
         short[key].columns({key: names[key] for _, key in model.equations}) for key in ("all", "complete")
     )
-    fitted = complete if among_complete and not unanchored else everyone
-    scaling = Scaling.of(model, fitted, everyone, shapes.matrix, shapes.centre[:-1], shapes.spread[:-1])
-    shown = everyone if unanchored or are_few(moments.complete_rows, moments.rows, specification) else complete
-    start = scaling.starting_values(
-        model, fitted if among_complete else shown, everyone, moments.kinds[:, 0] / moments.rows
-    )
+    enough = among_complete or not are_few(moments.complete_rows, moments.rows, specification)
+    on_complete = among_complete and not unanchored, enough and not unanchored
+    scaling, start = scaled(model, shapes, everyone, complete, on_complete, moments.kinds[:, 0] / moments.rows)
     data = replace(data, notes=(*data.notes, *notes))
     sample = Sample(specification, data, model, names, moments, everyone, scaling, start, unanchored, Reduction(()))
-    return replace(sample, reduction=Reduction(sample.pack(rows)))
+    return replace(sample, reduction=Reduction(sample.pack(rows)), on_complete=on_complete)
 
 
 def prepare(

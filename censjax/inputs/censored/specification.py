@@ -1,6 +1,7 @@
 """A censored regression's formula and options, frozen at the fit. It encodes any table."""
 
 import ast
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from formulaic.parser.types import Factor, Term
 
-from censjax.core.arrays import Array, namespace
+from censjax.core.arrays import Array, is_traced, namespace
 from censjax.core.likelihood.families import family_named
 from censjax.core.likelihood.model import Powers
 from censjax.core.likelihood.recorded import Recorded
@@ -27,6 +28,7 @@ from censjax.inputs.censored.variables import (
     on_formula_scale,
     require_variation,
 )
+from censjax.inputs.faults import faulty
 from censjax.inputs.formula.design import NamedColumns, join, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Scope
@@ -168,6 +170,12 @@ class Specification:
     def restarted(self) -> "Specification":
         return Specification(self.options, self.encoder.scope)
 
+    def using(self, encoder: Encoder) -> "Specification":
+        """The same, once it has learnt, with an encoder for another kind of column."""
+        twin = copy.copy(self)
+        twin.encoder = encoder
+        return twin
+
     @property
     def shapes(self) -> Shapes:
         assert self._shapes is not None
@@ -251,13 +259,13 @@ class Specification:
             if selection.has_outcome:
                 name, values = encoder.outcome(self.formula.outcome, columns, mask.count)
             variables, names = [*variables, Recorded.of(values)], [*names, name]
-        if (wrong := ~self.family.supports(variables[-1].value) & ~variables[-1].hidden).any():
+        if faulty(wrong := ~self.family.supports(variables[-1].value) & ~variables[-1].hidden):
             raise DataError(
                 f'family="{self.options.family}" needs {names[-1]!r} to be {self.family.support}, but it holds '
                 f"{variables[-1].value[wrong][0]:g}."
             )
         sides = {j: mask.select(reading.side) for j, reading in selection.readings.items() if j in self.marked}
-        rows, learning = mask.account(fates(variables, sides)), self._shapes is None
+        rows, learning = mask.account({} if is_traced(variables) else fates(variables, sides)), self._shapes is None
         if learning:
             require_moderate(dict(zip(names, (variable.value for variable in variables), strict=True)))
             self._shapes = self._learn(names, variables, survey.weights)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError
 from censjax.inputs.censored.observations import Limit
+from censjax.inputs.faults import faulty, possibly
 from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
@@ -46,25 +48,30 @@ class Bracket(Marker):
         memory: Memory | None = None,
     ) -> Reading:
         """The reading's `limits` are the two ends. One that is missing is open."""
-        low, high = (
-            np.broadcast_to(self._numbers(end, table, scope, memory), table.rows) for end in ("lower", "upper")
-        )
-        low = np.where(np.isnan(low), -np.inf, low)
-        high = np.where(np.isnan(high), np.inf, high)
+        low, high = (self._column(end, table, scope, memory) for end in ("lower", "upper"))
+        xp = namespace(low, high)
+        low = xp.where(xp.isnan(low), -np.inf, low)
+        high = xp.where(xp.isnan(high), np.inf, high)
         label = self.variable.label
-        if (crossed := mask.keep & ((low > high) | (low == np.inf) | (high == -np.inf))).any():
+        if faulty(crossed := mask.keep & ((low > high) | (low == np.inf) | (high == -np.inf))):
             raise DataError(f"In {crossed.sum():,} rows of {label} the lower end is above the upper, or no value fits.")
         value, side, radius, _ = Recorded.between(low, high)
-        absent, rows = np.isinf(radius), np.flatnonzero(mask.keep & (side != 0))
-        if len(rows) and self.factor.tree is not self.call:
+        absent, opened = xp.isinf(radius), mask.keep & (side != 0)
+        if possibly(opened) and self.factor.tree is not self.call:
             # A bracket that covers the whole domain of its transform, as (0, inf) does for a logarithm, says nothing.
-            transform = Transform(self, self.other_columns(table, scope), scope, {})
-            absent[rows] = np.isinf(transform(value[rows], rows)) & np.isfinite(
-                transform(value[rows] + side[rows], rows)
+            state = {} if xp is np or memory is None else memory[f"around {self.name}"]
+            transform, rows = (
+                Transform(self, self.other_columns(table, scope), scope, state),
+                np.flatnonzero(opened) if xp is np else slice(None),
             )
+            whole = xp.isinf(transform(value[rows], rows)) & xp.isfinite(transform(value[rows] + side[rows], rows))
+            if xp is np:
+                absent[rows] = whole
+            else:
+                absent |= opened & whole
         if not keep_missing:
             mask.drop(absent, Missing(f"{label} is missing"))
-        return Reading(np.where(absent, np.nan, value), (side * ~absent).astype(np.int8), 0, {-1: low, 1: high}, ())
+        return Reading(xp.where(absent, np.nan, value), (side * ~absent).astype(np.int8), 0, {-1: low, 1: high}, ())
 
 
 class Exact(Marker):
@@ -93,7 +100,7 @@ class Exact(Marker):
         keep_missing: bool = False,
         memory: Memory | None = None,
     ) -> Reading:
-        values = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows)
+        values = self._column("x", table, scope, memory)
         mask.drop_missing({} if keep_missing else {self.variable.label: values})
         return Reading(values, np.zeros(table.rows, dtype=np.int8), 1, {}, ())
 
@@ -138,25 +145,30 @@ def on_formula_scale(
     """Carry the kept rows through the transform around the marker. Also returns the limits, if it has any."""
     values, raw_side = mask.select(reading.values), mask.select(reading.side)
     ends = {end: mask.select(at) if np.ndim(at) else np.asarray(at) for end, at in reading.limits.items()}
-    if (absent := np.isnan(values)).all():
+    xp = namespace(values)
+    if not possibly(~(absent := xp.isnan(values))):
         return Recorded.of(np.zeros_like(values), radius=np.inf), ()
     # A missing value borrows a known one, so that it passes through the transform.
-    values = np.where(absent, np.median(values[~absent]), values) if absent.any() else values
+    values = (
+        xp.where(absent, np.median(values[~absent]) if xp is np else values[xp.argmin(absent)], values)
+        if possibly(absent)
+        else values
+    )
     transform = encoder.transform(marker, mask.select_all(marker.other_columns(table, encoder.scope)))
     if not isinstance(marker, Bracket):
         value, side = transform.regressor(values, raw_side)
         limits = tuple(Limit(*transform.limit(at, end, values)) for end, at in ends.items())
-        radius = np.where(absent, np.inf, 0.0) if absent.any() else 0.0
+        radius = xp.where(absent, np.inf, 0.0) if possibly(absent) else 0.0
         return Recorded.of(value, side, radius, raw_side == reading.pile), limits
 
     # A closed bracket is checked as though its middle were a limit, so that the transform must be monotone.
     closed = (raw_side == 0) & (ends[-1] < ends[1]) & ~absent
     value, side = transform.regressor(values, raw_side + closed)
-    low, high = np.where((side < 0) | absent, -np.inf, value), np.where((side > 0) | absent, np.inf, value)
-    if closed.any():
-        images = [transform(end[closed], closed) for end in ends.values()]
-        low[closed], high[closed] = np.minimum(*images), np.maximum(*images)
-        if not ((low <= value) & (value <= high) & (low < high))[closed].all():
+    low, high = xp.where((side < 0) | absent, -np.inf, value), xp.where((side > 0) | absent, np.inf, value)
+    if possibly(closed):
+        images = [transform(xp.where(closed, end, values)) for end in ends.values()]
+        low, high = xp.where(closed, xp.minimum(*images), low), xp.where(closed, xp.maximum(*images), high)
+        if faulty(closed & ~((low <= value) & (value <= high) & (low < high))):
             raise DataError(f"{marker.name} is undefined, or does not rise or fall steadily, in a bracket.")
     return Recorded.between(low, high), ()
 

@@ -14,7 +14,9 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
+from censjax.core.arrays import namespace
 from censjax.errors import DataError, FormulaError
+from censjax.inputs.faults import faulty
 from censjax.inputs.formula.evaluation import State
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.functions import BUILT_IN, Category, function_named
@@ -87,7 +89,9 @@ def evaluate_terms(
     # A plain column alone in a term still decides how its interactions with a category are coded.
     interacting = {factor for term in terms if len(term.factors) > 1 for factor in term.factors}
     others = [term for term in terms if term not in plain or term.factors[0] in interacting]
-    coded = {INTERCEPT: {"Intercept": np.ones(rows)}} if others in ([], [INTERCEPT]) else _code(others, values, rows)
+    coded = (
+        {INTERCEPT: {"Intercept": np.ones(rows)}} if others in ([], [INTERCEPT]) else code_terms(others, values, rows)
+    )
     designs = {term: plain[term] if term in plain else coded[term] for term in terms}
     for name, count in Counter(name for design in designs.values() for name in design).items():
         if count > 1:
@@ -114,8 +118,8 @@ def evaluate_outcome(
 
 
 def require_finite(column: np.ndarray, name: str) -> np.ndarray:
-    finite = np.isfinite(column)
-    if not finite.all():
+    finite = namespace(column).isfinite(column)
+    if faulty(~finite):
         raise DataError(
             f"{name!r} is infinite or undefined in {(~finite).sum():,} rows. A logarithm is undefined at 0 and "
             "below. If those rows lie below a limit, mark it with cens(), since dropping them can bias the fit. If "
@@ -202,7 +206,7 @@ def _width(value: Any) -> int:
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
-def _code(terms: list[Term], values: Mapping[Factor, Any], rows: int) -> dict[Term, NamedColumns]:
+def code_terms(terms: list[Term], values: Mapping[Factor, Any], rows: int) -> dict[Term, NamedColumns]:
     """Let formulaic choose the contrasts and multiply the factors, which it only has to look up."""
     context = {
         factor.expr: C(v.data, v.contrasts, spans_intercept=v.spans_intercept) if isinstance(v, Category) else v

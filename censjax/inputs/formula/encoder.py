@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic.parser.types import Term
 
 from censjax.inputs.formula.design import Memory, NamedColumns, evaluate_outcome, evaluate_terms, needed, read_variables
-from censjax.inputs.formula.evaluation import has_learnt
+from censjax.inputs.formula.evaluation import State, has_learnt
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.markers import Marker, Reading
 from censjax.inputs.formula.monotone import Transform
@@ -68,6 +68,10 @@ class Encoder:
     def evaluate(self, expression: Expression, columns: Mapping[str, Column], key: str | None = None) -> Any:
         """Run any expression. What it learns is kept under `key`, which by default is its code."""
         return expression.evaluate(columns, self.scope, self._memory.setdefault(key or expression.code, {}))
+
+    def state(self, key: str) -> State:
+        """What the expression with this key has learnt."""
+        return self._memory.get(key, {})
 
     def splines(self, key: Expression | str) -> list[Spline]:
         """The bases in an expression that has been evaluated."""

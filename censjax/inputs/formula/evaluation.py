@@ -20,6 +20,7 @@ import pandas as pd
 from censjax.errors import CensjaxError, FormulaError
 from censjax.inputs.formula.functions import BUILT_IN, Category, function_named
 from censjax.inputs.formula.names import BINDERS, free_names
+from censjax.inputs.formula.traced_column import TracedColumn, TracedLabels
 from censjax.inputs.table import as_stored
 
 State = dict[str, dict[str, Any]]
@@ -77,6 +78,8 @@ class _Program:
             return eval(compile(self._body, "<formula>", "eval"), {**self._names, **columns})
 
     def digest(self) -> bytes:
+        if not all(isinstance(column, pd.Series) for column in self.columns.values()):
+            return b""
         hashes = (pd.util.hash_pandas_object(column).to_numpy().tobytes() for column in self.columns.values())
         return hashlib.sha256(b"".join(hashes)).digest()
 
@@ -143,7 +146,7 @@ class _Program:
     def _note_call(self, call: ast.Call, place: str, reads_columns: bool) -> None:
         function: Any = self._names.get(getattr(call.func, "id", ""))
         if getattr(function, "__is_stateful_transform__", False):
-            call.func = self._bind(partial(function, _state=self._state.setdefault(f"{place} transform", {})))
+            call.func = self._bind(partial(_transformed, function, self._state.setdefault(f"{place} transform", {})))
         elif reads_columns and not isinstance(function, np.ufunc) and function not in (Category, BUILT_IN["I"]):
             self._opaque = True
 
@@ -157,7 +160,9 @@ class _Program:
                 raise FormulaError(f"The name {name!r} is neither a column nor a constant here.")
             return self._bind(self._scope[name] if name in self._scope else BUILT_IN[name])
         key = f"_column_{name.encode().hex()}_"
-        self.columns[key] = pd.Series(self._given[name], copy=False, name=name)
+        column = self._given[name]
+        is_traced = isinstance(column, TracedColumn | TracedLabels)
+        self.columns[key] = column if is_traced else pd.Series(column, copy=False, name=name)
         return ast.Name(key, ast.Load())
 
     def _function(self, name: ast.Name, inside_binder: bool) -> ast.Name:
@@ -183,6 +188,12 @@ class _Program:
                 del self._state[inner]
             self._state[place] = {kind: copy.deepcopy(value)}
         return value
+
+
+def _transformed(function: Callable[..., Any], state: dict[str, Any], *arguments: Any, **options: Any) -> Any:
+    if arguments and isinstance(arguments[0], TracedColumn):
+        return arguments[0].through(lambda x: function(x, *arguments[1:], _state=state, **options), state)
+    return function(*arguments, _state=state, **options)
 
 
 def _call(function: str, *arguments: ast.expr) -> ast.Call:
@@ -219,6 +230,7 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _like(column: Any, value: Any) -> Any:
     """A constant in the type of the column that it is compared with, since `2 == '2'` is silently false."""
+    column = column.labels if isinstance(column, TracedLabels) else column
     if isinstance(value, list | tuple | set):
         return [_like(column, item) for item in value] if isinstance(column, pd.Series) else value
     if not isinstance(column, pd.Series) or not isinstance(value, str | numbers.Real):

@@ -10,15 +10,18 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from censjax.core.arrays import namespace
 from censjax.errors import FormulaError
 from censjax.inputs.formula.evaluation import State, evaluate
 from censjax.inputs.formula.functions import BUILT_IN
 from censjax.inputs.formula.names import free_names, unaliased, with_aliases
 from censjax.inputs.formula.scope import Scope, caller_scope
+from censjax.inputs.formula.traced_column import TracedColumn, TracedLabels, evaluate_traced
 from censjax.inputs.limits import check_level_count
-from censjax.inputs.table import Table
+from censjax.inputs.table import Labelled, Table
 
 __all__ = ["Expression", "Scope", "caller_scope", "check_levels"]
 
@@ -128,9 +131,24 @@ class Expression:
 
     def evaluate(self, columns: Mapping[str, Any], scope: Mapping[str, Any], state: State | None = None) -> Any:
         """Run it. An empty `state` is filled with what it learns from these rows, and a filled one is reused."""
+        if namespace(list(columns.values())) is not np:
+            read = {node.id: columns[node.id] for node in free_names(self.tree) if node.id in columns}
+            return (
+                evaluate_traced(lambda own: self.evaluate(own, scope, state), read)
+                if read
+                else self.evaluate({}, scope, state)
+            )
         columns = dict(columns)
         # Empty text is stored as missing.
         for subject, texts in self._comparisons():
             if "" in texts and isinstance(subject, ast.Name) and subject.id in columns:
-                columns[subject.id] = pd.Series(columns[subject.id]).astype(object).fillna("").to_numpy()
+                columns[subject.id] = _with_empty_text(columns[subject.id])
         return evaluate(self.tree, self.code, columns, scope, {} if state is None else state)
+
+
+def _with_empty_text(column: Any) -> Any:
+    if isinstance(column, TracedColumn):
+        raise FormulaError("A column of numbers is compared with empty text.")
+    if isinstance(column, TracedLabels):
+        return TracedLabels(Labelled(column.places, pd.Series(_with_empty_text(column.labels))))
+    return pd.Series(column).astype(object).fillna("").to_numpy()

@@ -3,13 +3,16 @@
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from censjax.core.arrays import namespace
 from censjax.errors import DataError, FormulaError, OptionError
+from censjax.inputs.faults import ever, faulty, possibly
 from censjax.inputs.formula.design import Memory
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.sides import ARGUMENT, Flag, RawVariable, Reading
@@ -88,14 +91,18 @@ class Marker:
         limits = {end: self._numbers(name, table, scope, memory) for end, name in ARGUMENT.items()}
         limits = {end: limit for end, limit in limits.items() if limit is not None}
         for end in ARGUMENT.keys() - limits.keys():
-            if (bare := (written == end) & np.isnan(values)).any():
+            if faulty(bare := (written == end) & (values != values)):
                 name, example = self.variable.code, table.stored(self.variable.label).iloc[bare.argmax()]
                 raise DataError(
                     f"Column {name!r} holds {example!r} with no limit. State one: cens({name}, {ARGUMENT[end]}=...)."
                 )
         flag = self._flag(table, scope, memory, layout) if "flag" in self.arguments else None
         if flag and flag.worded:
-            limits |= {end: values for end in ARGUMENT.keys() - limits.keys() if (flag.marks == end).any()}
+            limits |= {
+                end: values
+                for end in ARGUMENT.keys() - limits.keys()
+                if ever(flag.marks == end, layout, f"remark {end}")
+            }
         itself = set(self.variable.columns(table, scope))
         own = frozenset(
             end
@@ -103,7 +110,7 @@ class Marker:
             if flag and np.ndim(limit)
             if limit is values
             or itself.intersection(self.arguments[ARGUMENT[end]].columns(table, scope))
-            or layout.setdefault(f"own {end}", np.array_equal(limit, values, equal_nan=True) and not flag.marks.all())
+            or _repeats_values(limit, values, flag, layout, f"own {end}")
         )
         variable, mixed = self.variable, self.is_mixed(scope)
         raw = RawVariable(variable.label, variable.code, values, written, limits, own, flag, mixed, blank, layout)
@@ -132,55 +139,63 @@ class Marker:
         result = expression.evaluate(columns, scope, state)
         try:
             result = result.to_numpy(float, na_value=np.nan) if isinstance(result, pd.Series) else result
-            result = np.asarray(result, dtype=float)
+            result = (xp := namespace(result)).asarray(result, dtype=float)
         except (TypeError, ValueError) as error:
             raise FormulaError(f"In cens(), {expression.code} must give numbers: {error}") from error
         if result.shape not in ((), (table.rows,)) or (result.ndim == 0 and np.isnan(result)):
             raise FormulaError(f"In cens(), {expression.code} must be a number or a column.")
-        absent = np.any([is_missing(column) for name, column in columns.items() if name not in tested], axis=0)
-        if argument == "x" and not tested and (undefined := np.isnan(result) & ~absent).any():
+        absent = reduce(or_, (is_missing(column) for name, column in columns.items() if name not in tested), np.False_)
+        if argument == "x" and not tested and faulty(undefined := xp.isnan(result) & ~absent):
             raise DataError(
                 f"{expression.code} is undefined in {undefined.sum():,} rows. Put the transform outside cens()."
             )
         # A comparison such as `code == 1` would turn a missing value into False.
-        return np.where(absent, np.nan, result)
+        return xp.where(absent, np.nan, result)
+
+    def _column(self, argument: str, table: Table, scope: Scope, memory: Memory | None) -> np.ndarray:
+        numbers = self._numbers(argument, table, scope, memory)
+        return namespace(numbers).broadcast_to(numbers, (table.rows,))
 
     def _values(self, table: Table, scope: Scope, memory: Memory) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The variable's values, the side that text such as "<0.05" states, and which cells are empty."""
         name, side = self.variable.column, np.zeros(table.rows, dtype=np.int8)
         if name and table.stored(name).dtype.kind == "O":
-            values, side = _read_results(table.series(name), name)
+            values, side = table.parsed(name, _read_results)
         else:
-            values = np.broadcast_to(self._numbers("x", table, scope, memory), table.rows)
+            values = self._column("x", table, scope, memory)
+        xp = namespace(values)
         # log(0) inside the marker is a fine way to be below a limit, but inf in the data is a fault.
-        if name and np.isinf(values).any():
+        if name and faulty(xp.isinf(values)):
             raise DataError(f"{name!r} is infinite in {np.isinf(values).sum():,} rows.")
-        blank = np.isnan(values) & (side == 0)
-        return values, side, blank & ~table.coded(name) if name and blank.any() else blank
+        blank = xp.isnan(values) & (side == 0)
+        return values, side, blank & ~table.coded(name) if name and possibly(blank) else blank
 
     def _flag(self, table: Table, scope: Scope, memory: Memory, layout: dict[Any, bool]) -> Flag:
         expression = self._argument("flag", table)
         names, worded = expression.columns(table, scope), False
         texts = [name for name in names if table.stored(name).dtype.kind == "O"]
         if expression.column in texts:
-            marks, worded = _read_remarks(table.series(expression.label), expression)
+            marks, worded = table.parsed(expression.label, _read_remarks)
         else:
-            marks = np.broadcast_to(self._numbers("flag", table, scope, memory), table.rows)
-        if (invalid := ~np.isin(marks, (-1, 0, 1)) & ~np.isnan(marks)).any():
+            marks = self._column("flag", table, scope, memory)
+        xp = namespace(marks)
+        if faulty(invalid := (marks != 0) & (xp.abs(marks) != 1) & ~xp.isnan(marks)):
             raise DataError(
                 f"The flag {expression.label!r} must be 0, 1, True or False, or -1 for below and 1 for above, but "
                 f"holds {marks[invalid][0]:g}. For other codes write a test, such as flag=(code == 2)."
             )
-        if (blank := np.isnan(marks)).any() or expression.tested_for_blanks:
-            coded = np.any([np.zeros(table.rows, dtype=bool), *map(table.coded, names)], axis=0)
+        if possibly(blank := xp.isnan(marks)) or expression.tested_for_blanks:
+            coded = reduce(or_, map(table.coded, names), np.zeros(table.rows, dtype=bool))
             # A remark is left blank for a measured value. Among many zeros, a blank is a missing flag.
-            remark = worded or bool(set(texts) & expression.labelled) or (blank & ~coded).sum() >= (marks == 0).sum()
-            marks = np.where(blank & ~coded & layout.setdefault("remark", bool(remark)), 0, marks)
+            remark = worded or bool(set(texts) & expression.labelled)
+            if xp is np:
+                layout.setdefault("remark", bool(remark or (blank & ~coded).sum() >= (marks == 0).sum()))
+            marks = xp.where(blank & ~coded & layout.get("remark", remark), 0, marks)
             # A test for blanks is not meant for missing codes, if there are true blanks for it to find.
             for name in expression.tested_for_blanks.intersection(names):
-                if (is_missing(table.values(name, labels=True)) & ~table.coded(name)).any():
-                    marks = np.where(table.coded(name), np.nan, marks)
-        layout["signed"] = layout.get("signed", False) or worded or bool((marks == -1).any())
+                has_blanks = (is_missing(table.values(name, labels=True)) & ~table.coded(name)).any()
+                marks = xp.where(table.coded(name) & has_blanks, np.nan, marks)
+        layout["signed"] = layout.get("signed", False) or worded or ever(marks == -1, layout, "signed")
         return Flag(expression.code, marks, layout["signed"], worded)
 
     def other_columns(self, table: Table, scope: Scope) -> dict[str, Column]:
@@ -189,6 +204,12 @@ class Marker:
             return {}
         outside = self.factor.replacing(self.call, ast.Constant(0))
         return {name: table.values(name, labels=name in outside.labelled) for name in outside.columns(table, scope)}
+
+
+def _repeats_values(limit: np.ndarray, values: np.ndarray, flag: Flag, layout: dict[Any, bool], key: str) -> bool:
+    if key not in layout:
+        layout[key] = np.array_equal(limit, values, equal_nan=True) and not flag.marks.all()
+    return layout[key]
 
 
 def _read_results(series: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -206,8 +227,9 @@ def _read_results(series: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]
     return without_sas_zeros(values)[places], sides[places]
 
 
-def _read_remarks(series: pd.Series, flag: Expression) -> tuple[np.ndarray, bool]:
+def _read_remarks(series: pd.Series, name: str) -> tuple[np.ndarray, bool]:
     """A flag that is stored as text, and whether it is in words or signs and not in digits."""
+    flag = Expression(ast.Name(name))
     places, texts = pd.factorize(stripped_text(series).str.lower().replace({"true": "1", "false": "0"}))
     marks = np.append(parse_numbers(texts), np.nan)
     words = np.flatnonzero(np.isnan(marks[:-1]))

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.errors import DataError, FormulaError
+from censjax.inputs.faults import faulty, possibly
 from censjax.inputs.formula.design import Memory, require_finite
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.markers import Marker
@@ -30,33 +32,30 @@ class Transform:
         if self._is_identity:
             return values
         outer = self.marker.factor.replacing(self.marker.call, ast.Name(_STAND_IN))
-        columns = {name: column[rows] for name, column in self.others.items()}
+        columns = {name: column if isinstance(rows, slice) else column[rows] for name, column in self.others.items()}
         result = outer.evaluate(columns | {_STAND_IN: values}, self.scope, self.memory)
-        if np.shape(result) != values.shape or np.asarray(result).dtype.kind != "f":
+        xp = namespace(result)
+        if np.shape(result) != values.shape or xp.asarray(result).dtype.kind != "f":
             raise FormulaError(
                 f"{self.marker.name} must be one numeric column that rises or falls with the censored one."
             )
-        return np.asarray(result, dtype=float)
+        return xp.asarray(result, dtype=float)
 
     def regressor(self, values: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the regressor as it enters the formula, and each row's side on that scale."""
-        marker, result = self.marker, self(values)
-        if not self._is_identity and (undefined := ~np.isfinite(result) & (side != 0)).any():
+        marker, result, xp = self.marker, self(values), namespace(values)
+        if not self._is_identity and faulty(undefined := ~xp.isfinite(result) & (side != 0)):
             limit = values[undefined][0]
             raise DataError(
                 f"{marker.name} is undefined at the limit {limit:g}: a limit of 0 or less has no logarithm, for "
                 f"example. Censor at a limit where it is defined, or model {marker.variable.label} untransformed."
             )
         require_finite(result, marker.name)
-        if self._is_identity or not side.any():
+        if self._is_identity or not possibly(side):
             return result, side
 
-        # The curve is traced for a few rows, over the seen values and on into the hidden ranges.
-        grid, sampled = _grid(values, side), np.linspace(0, len(values) - 1, 16).astype(int)
-        with np.errstate(invalid="ignore"):
-            steps = np.diff(self(np.tile(grid, len(sampled)), np.repeat(sampled, len(grid))).reshape(len(sampled), -1))
-        new_side = np.where(side != 0, self._outward(values, side, np.ptp(values)), 0)
-        if ((steps > 0).any(axis=1) & (steps < 0).any(axis=1)).any() or (np.abs(new_side) != np.abs(side)).any():
+        new_side = xp.where(side != 0, self._outward(values, side, xp.ptp(values)), 0)
+        if (xp is np and self._turns(values, side)) or faulty(abs(new_side) != abs(side)):
             raise FormulaError(
                 f"{marker.name} does not rise or fall steadily with {marker.variable.label}, so a limit on "
                 f"{marker.variable.label} is no limit on it."
@@ -65,12 +64,20 @@ class Transform:
 
     def limit(self, limit: np.ndarray, side: int, values: np.ndarray) -> tuple[Any, Any]:
         """A limit and its side on the formula's scale, each a number or (n,). Side 0 means that a row has none."""
+        xp = namespace(values)
         if self._is_identity:
-            return limit.copy(), np.where(np.isinf(limit), 0, side)
-        limit = np.broadcast_to(limit, values.shape)
+            return limit.copy(), xp.where(xp.isinf(limit), 0, side)
+        limit = xp.broadcast_to(limit, values.shape)
         with np.errstate(invalid="ignore"):
-            moved, new_side = self(limit), self._outward(limit, side, np.ptp(values))
-        return moved, np.where(np.isnan(limit), side, np.where(np.isfinite(moved), np.nan_to_num(new_side), 0))
+            moved, new_side = self(limit), self._outward(limit, side, xp.ptp(values))
+        return moved, xp.where(xp.isnan(limit), side, xp.where(xp.isfinite(moved), xp.nan_to_num(new_side), 0))
+
+    def _turns(self, values: np.ndarray, side: np.ndarray) -> bool:
+        """Whether the curve both rises and falls for one of a few rows, over the seen values and the hidden ranges."""
+        grid, sampled = _grid(values, side), np.linspace(0, len(values) - 1, 16).astype(int)
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(self(np.tile(grid, len(sampled)), np.repeat(sampled, len(grid))).reshape(len(sampled), -1))
+        return bool(((steps > 0).any(axis=1) & (steps < 0).any(axis=1)).any())
 
     @property
     def _is_identity(self) -> bool:
@@ -78,8 +85,9 @@ class Transform:
 
     def _outward(self, limits: np.ndarray, side: Any, span: float) -> np.ndarray:
         # A step towards the seen values stays inside the transform's domain.
-        inward = limits - side * 1e-6 * np.maximum(np.abs(limits), 1e-6 * (span or 1.0))
-        return np.sign(self(limits) - self(inward))
+        xp = namespace(limits)
+        inward = limits - side * 1e-6 * xp.maximum(xp.abs(limits), 1e-6 * (span + (span == 0)))
+        return xp.sign(self(limits) - self(inward))
 
 
 def _grid(values: np.ndarray, side: np.ndarray) -> np.ndarray:

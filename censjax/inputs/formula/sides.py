@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.errors import DataError, FormulaError
+from censjax.inputs.faults import ever, faulty, possibly
 from censjax.inputs.rows import Missing, RowMask
 
 ARGUMENT = {-1: "lower", 1: "upper"}
@@ -71,71 +73,72 @@ class RawVariable:
     layout: dict[Any, bool] = field(default_factory=dict)
 
     def read(self, mask: RowMask, fitting: bool, keep_missing: bool) -> Reading:
-        values, written, label = self.values, self.written != 0, self.label
+        values, written, label, xp = self.values, self.written != 0, self.label, namespace(self.values)
         if fitting and not self.limits and not written.any() and not (self.flag and self.flag.signed):
             raise FormulaError(self._how_to_write_a_limit())
         stated = {end: limit for end, limit in self.limits.items() if not (self.flag and end in self.own)}
-        if len(stated) == 2 and (crossed := mask.keep & (stated[-1] >= stated[1])).any():
+        if len(stated) == 2 and faulty(crossed := mask.keep & (stated[-1] >= stated[1])):
             raise DataError(f"The lower limit of {label!r} is not below its upper limit in {crossed.sum():,} rows.")
 
         beyond = np.zeros(len(values), dtype=np.int8)
         for end, limit in stated.items():
-            beyond += np.int8(end) * _at_or_beyond(values, limit, end)
+            beyond = beyond + np.int8(end) * _at_or_beyond(values, limit, end)
         if self.flag:
             side, notes = self._flagged(self.flag, beyond, mask, fitting)
             sparse = set(self.limits)
         else:
             side, sparse, notes = self._unflagged(beyond)
-        side = np.where(written, self.written, side) if written.any() else side
+        side = xp.where(written, self.written, side) if possibly(written) else side
 
-        absent = np.isnan(values) & (side == 0)
+        absent = xp.isnan(values) & (side == 0)
         if fitting and not keep_missing and not self.flag:
             notes += self._check_blanks(mask.keep & absent & self.blank, side, mask)
         if not keep_missing:
             mask.drop(absent, Missing(f"{label} is missing"))
         filled, limits = self._at_limits(side)
-        lost = np.isnan(filled) & (side != 0)
+        lost = xp.isnan(filled) & (side != 0)
         if fitting and lost.any() and (lost == (side != 0)).all():
             raise DataError(
                 f"None of the {lost.sum():,} censored rows of {label!r} has a limit. State it as a number or a column "
                 f"that is filled in those rows, as in cens({self.name}, lower=lod, ...)."
             )
         for end in self.limits.keys() - sparse:
-            lost |= np.isnan(self.limits[end]) & ~written & ~absent
+            lost |= xp.isnan(self.limits[end]) & ~written & ~absent
         mask.drop(lost, Missing(f"the limit of {label} is missing"))
 
         if fitting:
             idle = {end: limit for end, limit in stated.items() if not (mask.keep & (side == end)).any()}
             piles = _missed_piles(label, values[mask.keep & ~absent & (side == 0)], idle) if idle else ()
             notes += piles if side[mask.keep].any() else (f"No row of {label} is censored.", *piles)
-        has_floor = -1 in limits and not np.all(limits[-1] == -np.inf)
-        return Reading(filled, side, -1 if has_floor or (side < 0).any() else 1, limits, notes)
+        has_floor = ever((side < 0) | (limits.get(-1, -np.inf) != -np.inf), self.layout, "floor")
+        return Reading(filled, side, -1 if has_floor else 1, limits, notes)
 
     def _at_limits(self, side: np.ndarray) -> tuple[np.ndarray, dict[int, Any]]:
         """The values with each censored row at its limit, and the limits that are known."""
-        values, limits = self.values, dict(self.limits)
+        values, limits, xp = self.values, dict(self.limits), namespace(self.values)
         for end in ARGUMENT:
             censored = side == end
             if end in self.own and self.flag:
-                limits[end] = np.where(censored, limits[end], np.nan)
-            itself = censored & (self.written != 0) & ~np.isnan(self.values) if end in limits else censored
-            if itself.any():
-                limits[end] = np.where(itself, self.values, limits.get(end, np.nan))
+                limits[end] = xp.where(censored, limits[end], np.nan)
+            itself = censored & (self.written != 0) & ~xp.isnan(self.values) if end in limits else censored
+            if ever(itself, self.layout, f"written {end}"):
+                limits[end] = xp.where(itself, self.values, limits.get(end, np.nan))
             if end in limits:
-                values = np.where(censored, limits[end], values)
+                values = xp.where(censored, limits[end], values)
         return values, limits
 
     def _unflagged(self, beyond: np.ndarray) -> tuple[np.ndarray, set[int], tuple[str, ...]]:
         """The sides, and those whose limit is filled in only on the censored rows, which then need no value."""
-        side, sparse, notes = beyond, set(), tuple[str, ...]()
-        measured, blank = ~np.isnan(self.values) & (self.written == 0) & (beyond == 0), self.blank & (beyond == 0)
+        side, sparse, notes, xp = beyond, set(), tuple[str, ...](), namespace(self.values)
+        measured, blank = ~xp.isnan(self.values) & (self.written == 0) & (beyond == 0), self.blank & (beyond == 0)
         for end, limit in self.limits.items():
-            if np.ndim(limit) and end not in self.layout and measured.any() and not np.isnan(limit).all():
+            if xp is np and np.ndim(limit) and end not in self.layout and measured.any() and not np.isnan(limit).all():
                 self.layout[end] = self._is_sparse(np.isnan(limit), measured)
             if self.layout.get(end):
                 sparse.add(end)
-                if (implied := blank & ~np.isnan(limit)).any():
-                    side = np.where(implied, end, side).astype(np.int8)
+                implied = blank & ~xp.isnan(limit)
+                side = xp.where(implied, end, side).astype(np.int8)
+                if xp is np and implied.any():
                     notes += (
                         f"{implied.sum():,} rows of {self.label} have a limit and no value, and count as censored.",
                     )
@@ -169,20 +172,21 @@ class RawVariable:
     def _flagged(
         self, flag: Flag, beyond: np.ndarray, mask: RowMask, fitting: bool
     ) -> tuple[np.ndarray, tuple[str, ...]]:
-        known = ~np.isnan(flag.marks)
-        mask.drop(~known & ~np.isnan(self.values) & (self.written == 0), Missing(f"{flag.label} is missing"))
-        marks = np.where(known, flag.marks, 0).astype(np.int8)
+        xp = namespace(self.values)
+        known = ~xp.isnan(flag.marks)
+        mask.drop(~known & ~xp.isnan(self.values) & (self.written == 0), Missing(f"{flag.label} is missing"))
+        marks = xp.where(known, flag.marks, 0).astype(np.int8)
         side = marks if flag.signed else marks * self._nearer_end(flag, mask.keep & (marks != 0) & (self.written == 0))
         usable = mask.keep & (self.written == 0)
-        if (opposed := mask.keep & (side * self.written < 0) & flag.signed).any():
+        if faulty(opposed := mask.keep & (side * self.written < 0) & flag.signed):
             raise DataError(
                 f"In {opposed.sum():,} rows, {flag.label!r} and the text of {self.label!r} give opposite sides."
             )
         for end in ARGUMENT:
             self._check_flag(flag, end, usable & (side == end), usable & (side == 0), beyond, fitting)
-        unflagged = int(np.count_nonzero(usable & (beyond != 0) & (side == 0)))
         if not fitting:
             return side, ()
+        unflagged = int(np.count_nonzero(usable & (beyond != 0) & (side == 0)))
         if unflagged >= 0.05 * mask.count and not side[mask.keep].any() and not self.written.any():
             raise DataError(
                 f"The flag {flag.label!r} marks no row, but {unflagged:,} rows of {self.label!r} are at or beyond a "
@@ -194,26 +198,27 @@ class RawVariable:
     def _nearer_end(self, flag: Flag, flagged: np.ndarray) -> Any:
         if len(self.limits) < 2:
             return np.int8(next(iter(self.limits), 0))
-        to_lower, to_upper = (np.nan_to_num(np.abs(self.values - self.limits[end]), nan=np.inf) for end in ARGUMENT)
+        xp = namespace(self.values)
+        to_lower, to_upper = (xp.nan_to_num(xp.abs(self.values - self.limits[end]), nan=np.inf) for end in ARGUMENT)
         # A row with no value is on the side of the only limit that it has.
-        lacks_lower, lacks_upper = (~np.isfinite(self.limits[end]) for end in ARGUMENT)
-        if (unclear := flagged & (to_lower == to_upper) & ~lacks_lower & ~lacks_upper).any():
+        lacks_lower, lacks_upper = (~xp.isfinite(self.limits[end]) for end in ARGUMENT)
+        if faulty(unclear := flagged & (to_lower == to_upper) & ~lacks_lower & ~lacks_upper):
             raise DataError(
                 f"{unclear.sum():,} rows that {flag.label!r} flags are no nearer to one limit than to the other, so "
                 "their side is unknown. Give a flag of -1 for below, 0 for measured and 1 for above."
             )
-        return np.where(lacks_lower | (to_upper < to_lower), 1, -1).astype(np.int8)
+        return xp.where(lacks_lower | (to_upper < to_lower), 1, -1).astype(np.int8)
 
     def _check_flag(
         self, flag: Flag, end: int, flagged: np.ndarray, seen: np.ndarray, beyond: np.ndarray, fitting: bool
     ) -> None:
         """Refuse a flag that the values contradict."""
-        if not flagged.any():
+        if not possibly(flagged):
             return
         argument, other = ARGUMENT[end], ARGUMENT[-end]
         opposite = f"({flag.label} == 0)" if flag.label.isidentifier() else f"1 - ({flag.label})"
         inverted = f"If the flag marks the measured rows, write flag={opposite}."
-        if end not in self.limits and self.limits:
+        if end not in self.limits and self.limits and faulty(flagged):
             raise FormulaError(
                 f"{flag.label!r} puts {flagged.sum():,} rows of {self.label!r} {'below' if end < 0 else 'above'} a "
                 f"limit, but cens() has only {other}=. Add {argument}=, which may be {self.name} itself if those rows "
@@ -228,9 +233,9 @@ class RawVariable:
             return
         limit = self.limits[end]
         with np.errstate(invalid="ignore"):
-            inside = flagged & (end * (limit - self.values) > _ROUNDING * np.abs(limit))
+            inside = flagged & (end * (limit - self.values) > _ROUNDING * abs(limit))
         # Rows that are hidden at random may hold any value, but some flagged row must then be at the limit.
-        if inside.any() and not (self.mixed and not (seen & (beyond == end)).sum() > (flagged & ~inside).sum()):
+        if faulty(inside & (not self.mixed or (seen & (beyond == end)).sum() > (flagged & ~inside).sum())):
             row = int(inside.argmax())
             raise DataError(
                 f"{flag.label!r} flags {inside.sum():,} rows of {self.label!r} whose value contradicts it, such as "
@@ -265,10 +270,10 @@ def _at_or_beyond(values: np.ndarray, limit: Any, end: int) -> np.ndarray:
     beyond = values <= limit if end < 0 else values >= limit
     # A number that was stored in 32 bits differs from the same one typed, or stored in 64.
     with np.errstate(over="ignore", invalid="ignore"):
-        short = np.asarray(limit).astype(np.float32)
+        short = (xp := namespace(limit)).asarray(limit).astype(np.float32)
         beyond |= values == short
-        if np.ndim(limit) and np.array_equal(short, limit, equal_nan=True):
-            beyond |= (values.astype(np.float32) == short) & (limit % 1 != 0)
+        if np.ndim(limit) and possibly(was_short := xp.array_equal(short, limit, equal_nan=True)):
+            beyond |= (values.astype(np.float32) == short) & (limit % 1 != 0) & was_short
     return beyond
 
 

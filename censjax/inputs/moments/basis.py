@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from censjax.core.arrays import fetched, is_traced, namespace, safe_root
 from censjax.core.solve.linear import whitener
 from censjax.inputs.rank import compress_columns, redundant
 from censjax.runtime.passes import filled, summed
@@ -14,7 +15,8 @@ def mixed(matrix: np.ndarray, columns: Sequence[np.ndarray], count: int) -> np.n
     """matrix @ columns, without a stacked copy of the columns (n,)."""
     if not len(columns):
         return np.zeros((len(matrix), count))
-    return filled(len(matrix), count, lambda rows: matrix @ np.array([column[rows] for column in columns]))
+    xp = namespace(list(columns))
+    return filled(len(matrix), count, lambda rows: matrix @ xp.array([column[rows] for column in columns]))
 
 
 def product(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -34,24 +36,34 @@ class Basis(NamedTuple):
     whitener: np.ndarray
 
 
-def orthonormal(columns: Mapping[str, np.ndarray], weights: np.ndarray) -> Basis:
-    """Of a constant and then some columns (n,), leaving out the redundant ones."""
-    columns = {"Intercept": np.broadcast_to(1.0, len(weights)), **columns}
-    short, one = compress_columns(columns, weights)
-    lost = redundant(short, one)
-    names = [name for name in columns if name not in lost]
-    matrix = whitener(np.array([short[name] for name in names]), one @ one)
+def orthonormal(columns: Mapping[str, np.ndarray], weights: np.ndarray, names: list[str] | None = None) -> Basis:
+    """Of a constant and then some columns (n,), less the redundant ones. Traced rows need the `names` to keep."""
+    xp = namespace(weights)
+    columns = {"Intercept": xp.broadcast_to(1.0, (len(weights),)), **columns}
+    if names is None:
+        short, one = compress_columns(columns, weights)
+        lost = redundant(short, one)
+        names = [name for name in columns if name not in lost]
+        matrix = whitener(np.array([short[name] for name in names]), one @ one)
+    else:
+        matrix = whitener(xp.array([columns[name] for name in names]) * safe_root(weights), weights.sum())
     return Basis(mixed(matrix, [columns[name] for name in names], len(weights)), names, matrix)
 
 
 def whitened(columns: np.ndarray, weights: np.ndarray, scale: float | None = None) -> np.ndarray:
     """Uncorrelated rows of mean square 1 with the span of some (k, n) that are far from collinear, or exactly so.
 
+    Traced rows must not be collinear.
+
     Args:
         scale: the size beside which a column may be mere rounding. By default each one's own.
     """
-    gram = summed(len(weights), lambda rows: (columns[:, rows] * weights[rows]) @ columns[:, rows].T) / weights.sum()
-    sizes = np.sqrt(np.maximum(np.diagonal(gram), 1e-300)) if scale is None else np.full(len(gram), scale)
-    variances, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    kept = variances > 1e-11
-    return product((axes[:, kept] / np.sqrt(variances[kept])).T / sizes, columns)
+    gram = summed(len(weights), lambda rows: (columns[:, rows] * weights[rows]) @ columns[:, rows].T)
+    xp, gram = namespace(gram), gram / fetched(weights.sum())
+    sizes = xp.sqrt(xp.maximum(xp.diagonal(gram), 1e-300)) if scale is None else np.full(len(gram), scale)
+    gram = gram / xp.outer(sizes, sizes)
+    if not is_traced(gram):
+        variances, axes = np.linalg.eigh(gram)
+        if not (kept := variances > 1e-11).all():
+            return product((axes[:, kept] / np.sqrt(variances[kept])).T / sizes, columns)
+    return product(xp.linalg.inv(xp.linalg.cholesky(gram)) / sizes, columns)

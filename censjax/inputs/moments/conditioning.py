@@ -1,6 +1,6 @@
 """Sorts conditioning variables into discrete and continuous ones, and gives them coordinates."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from censjax.inputs.moments.basis import orthonormal, whitened
+from censjax.core.arrays import Array, namespace
+from censjax.inputs.moments.basis import Basis, orthonormal, whitened
 from censjax.inputs.table import Column
 
 FEW_VALUES = 10
@@ -20,10 +21,22 @@ _COMMON_ROWS = 20
 
 
 class Feature(NamedTuple):
-    """A column (n,) from which curves and interactions can be built, with the variables that it comes from."""
+    """A column (n,) from which curves and interactions can be built, with the variables that it comes from.
+
+    Attributes:
+        levels: the code or value of one variable that a dummy marks. Of several, it marks the rows that have none.
+    """
 
     variables: tuple[str, ...]
     values: np.ndarray
+    levels: tuple[float, ...] = ()
+
+    def of(self, variables: Mapping[str, Array]) -> "Feature":
+        """The same feature of other rows, whose categories are given as codes."""
+        if not self.levels:
+            return self._replace(values=variables[self.variables[0]])
+        marked: Array = sum(variables[name] == level for name, level in zip(self.variables, self.levels, strict=True))
+        return self._replace(values=marked == (len(self.levels) == 1))
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class Conditioning:
     def of(cls, rows: int, variables: Mapping[str, Column]) -> "Conditioning":
         terms: dict[str, np.ndarray] = {}
         for name, column in variables.items():
-            if isinstance(column, pd.Categorical):
+            if hasattr(column, "categories"):
                 levels = enumerate(column.categories[1:], 1)
                 terms |= {f"{name}[{level}]": (column.codes == code).astype(float) for code, level in levels}
             else:
@@ -68,6 +81,19 @@ class Conditioning:
         """(n,) an id from 0 for each combination of the discrete variables."""
         return combine(self.discrete.values(), self.rows)
 
+    @property
+    def cell_count(self) -> int:
+        return int(self.cells.max()) + 1
+
+    @property
+    def counted(self) -> np.ndarray:
+        """(n,) 1 for a row of the fit. Only traced rows can have a 0."""
+        return np.ones(self.rows)
+
+    def basis(self, weights: np.ndarray, columns: Callable[["Conditioning"], Mapping[str, np.ndarray]]) -> Basis:
+        """Of a constant and some of its columns."""
+        return orthonormal(columns(self), weights)
+
     @cached_property
     def features(self) -> list[Feature]:
         """The numeric variables, and a dummy for every common level, so that no level is singled out as the base."""
@@ -76,9 +102,10 @@ class Conditioning:
         for name, column in self.variables.items():
             if isinstance(column, pd.Categorical) and len(column.categories) > 2:
                 common = np.flatnonzero(np.bincount(column.codes) >= least)
-                levels += [Feature((name,), column.codes == code) for code in common]
+                levels += [Feature((name,), column.codes == code, (int(code),)) for code in common]
             elif name in self.discrete and self.discrete[name].max() <= 1:
-                dummies.append(Feature((name,), self.discrete[name] == 1))
+                level = 1 if isinstance(column, pd.Categorical) else column.max()
+                dummies.append(Feature((name,), self.discrete[name] == 1, (level,)))
             else:
                 numbers.append(Feature((name,), column))
         dummies += _omitted_levels(dummies)
@@ -90,19 +117,23 @@ class Conditioning:
         Another order, base level, sign or origin of the variables only rotates them. With `among`, they
         hold those variables alone.
         """
-        ones = np.ones(self.rows)
-        bare = Conditioning.of(
-            self.rows, {n: c for n, c in self.variables.items() if among is None or n in among}
-        ).terms
-        columns = [bounded(column, knee) for column in bare.values()]
+        ones, xp = self.counted, namespace(self.counted)
+
+        def alone(own: Conditioning) -> Mapping[str, np.ndarray]:
+            return Conditioning.of(
+                own.rows, {n: c for n, c in own.variables.items() if among is None or n in among}
+            ).terms
+
+        bare = alone(self)
+        columns = [bounded(column, knee, ones) for column in bare.values()]
         if among is None and not self.terms.keys() <= bare.keys():
             # A square or a product changes with its variables' origins, but what it adds to their span does not.
-            basis, names, _ = orthonormal({**bare, **self.terms}, ones)
-            added = basis[[name != "Intercept" and name not in bare for name in names]]
-            size = np.sqrt((added**2).sum(axis=0) / max(len(added), 1)) / knee + 1e-12
-            columns += list(added * np.arcsinh(size) / size)
-        stacked = np.array(columns).reshape(-1, self.rows)
-        stacked -= stacked.mean(axis=1, keepdims=True)
+            basis, names, _ = self.basis(ones, lambda own: {**alone(own), **own.terms})
+            added = basis[np.array([name != "Intercept" and name not in bare for name in names])]
+            size = xp.sqrt((added**2).sum(axis=0) / max(len(added), 1)) / knee + 1e-12
+            columns += list(added * xp.arcsinh(size) / size)
+        stacked = xp.array(columns).reshape(-1, self.rows)
+        stacked -= (stacked @ ones / ones.sum())[:, None]
         return whitened(stacked, ones)
 
 
@@ -113,7 +144,10 @@ def _omitted_levels(dummies: list[Feature]) -> list[Feature]:
     apart |= np.eye(len(bits), dtype=bool)
     sets = {tuple(np.flatnonzero(row)) for row in apart if row.sum() > 1 and apart[np.ix_(row, row)].all()}
     factors = [[dummies[place] for place in places] for places in sorted(sets)]
-    return [Feature(tuple(d.variables[0] for d in f), ~np.any([d.values for d in f], axis=0)) for f in factors]
+    return [
+        Feature(tuple(d.variables[0] for d in f), ~np.any([d.values for d in f], axis=0), tuple(d.levels[0] for d in f))
+        for f in factors
+    ]
 
 
 def combine(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
@@ -141,8 +175,11 @@ def _codes_if_discrete(column: Column) -> np.ndarray | None:
     return codes if len(levels) <= most else None
 
 
-def bounded(column: np.ndarray, knee: float) -> np.ndarray:
+def bounded(column: np.ndarray, knee: float, counted: np.ndarray | None = None) -> np.ndarray:
     """A column in standard units, with its tails drawn in logarithmically from about `knee` on."""
+    if (xp := namespace(column)) is not np:
+        centred = column - xp.average(column, weights=counted)
+        return knee * xp.arcsinh(centred / (knee * xp.average(centred**2, weights=counted) ** 0.5))
     centred = column - column.mean()
     spread = np.sqrt(centred @ centred / len(column))
     return knee * np.arcsinh(centred / (knee * spread)) if spread > 1e-13 * np.abs(column).max() else 0 * centred

@@ -10,7 +10,7 @@ import pandas as pd
 from censjax.errors import DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.limits import MAX_CONDITIONING_VARIABLES
-from censjax.inputs.moments.basis import Basis, orthonormal
+from censjax.inputs.moments.basis import Basis
 from censjax.inputs.moments.conditioning import Conditioning
 from censjax.inputs.rows import Missing, RowAccount
 from censjax.inputs.survey import Survey, SurveyOptions
@@ -44,7 +44,7 @@ class MomentData:
     @cached_property
     def basis(self) -> Basis:
         """Of a constant and the terms of `everything`."""
-        return orthonormal(self.everything.terms, self.survey.weights)
+        return self.everything.basis(self.survey.weights, lambda own: own.terms)
 
 
 class MomentRows:

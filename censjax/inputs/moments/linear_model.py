@@ -1,12 +1,15 @@
 """From a formula to a linear conditional-moment model, in which endogenous variables may be missing."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulaic.parser.types import Term
 
+from censjax.core.arrays import namespace
 from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
 from censjax.inputs.formula.design import NamedColumns, join, needed, require_moderate
@@ -41,6 +44,7 @@ class LinearModel:
         incomplete: the columns that have missing values, the outcome perhaps among them.
         variables: the raw columns behind the regressors.
         text, missing_codes: the formula and that option, as they were given.
+        conditioning: the expression of each exogenous conditioning variable.
         offset, jacobian, scale: with β = offset + jacobian @ θ, the residual over `scale` is well conditioned in θ.
     """
 
@@ -57,6 +61,7 @@ class LinearModel:
     has_constant: bool
     incomplete: NamedColumns
     variables: dict[str, Column]
+    conditioning: dict[str, Expression]
     offset: np.ndarray
     jacobian: np.ndarray
     scale: float
@@ -65,7 +70,7 @@ class LinearModel:
 
     def residuals(self, params: np.ndarray) -> np.ndarray:
         """(n,) over `scale`, at the internal parameters θ."""
-        coefficients = np.r_[1.0, -self.offset - self.jacobian @ params] / self.scale
+        coefficients = namespace(params).append(1.0, -self.offset - self.jacobian @ params) / self.scale
         return mixed(coefficients[None], [self.y, *self.regressors.values()], len(self.y))[0]
 
     def internal_columns(self) -> np.ndarray:
@@ -86,6 +91,15 @@ def read_linear_model(
     if not formula.regressors:
         raise FormulaError("The formula has no regressor.")
     encoder = Encoder(scope)
+    raw, required, modelled = raw_columns(formula, encoder, table)
+    rows = MomentRows(table, required, modelled, auxiliary, survey, keep_missing)
+    while (read := _read(formula, raw, rows, table, encoder.restarted())) is None:
+        pass
+    return replace(read[0], text=text, missing_codes=table.missing_codes), read[1]
+
+
+def raw_columns(formula: Formula, encoder: Encoder, table: Table) -> tuple[dict[str, Column], ...]:
+    """All that the formula reads, then the columns that a row must have, and then those whose gaps can be modelled."""
     exogenous = encoder.read(formula.exogenous + formula.instruments, table, None)
     by_term = {term: encoder.read([term], table, None) for term in (formula.outcome, *formula.endogenous)}
     for term, variables in by_term.items():
@@ -100,26 +114,44 @@ def read_linear_model(
     }
     required = needed(formula.exogenous + formula.instruments, exogenous)
     modelled = needed((formula.outcome, *formula.endogenous), endogenous)
-    rows = MomentRows(table, required, modelled, auxiliary, survey, keep_missing)
-    while (read := _read(formula, exogenous | endogenous, rows, table, encoder.restarted())) is None:
-        pass
-    return replace(read[0], text=text, missing_codes=table.missing_codes), read[1]
+    return exogenous | endogenous, required, modelled
 
 
-def _read(
-    formula: Formula, raw: Mapping[str, Column], rows: MomentRows, table: Table, encoder: Encoder
-) -> tuple[LinearModel, MomentData] | None:
-    """The model on the kept rows, or None if it had to drop some and must be read again."""
-    variables, observed, count, gaps = rows.mask.select_all(raw), rows.observed, rows.mask.count, rows.incomplete
+class Encoded(NamedTuple):
+    """A formula's columns. Those of the `gappy` terms hold 0 on every incomplete row."""
+
+    outcome: str
+    y: np.ndarray
+    designs: dict[Term, NamedColumns]
+    instruments: NamedColumns
+    gappy: list[Term]
+
+    def of(self, terms: Terms) -> NamedColumns:
+        return join(self.designs.get(term, {}) for term in terms)
+
+
+def encode(
+    formula: Formula,
+    encoder: Encoder,
+    table: Table,
+    variables: Mapping[str, Column],
+    gaps: Collection[str],
+    observed: np.ndarray,
+    complete: Callable[[Column, np.ndarray], Any] = take,
+) -> Encoded:
+    """`gaps` names the variables that have missing values, and `complete` gives a column on the `observed` rows."""
+    count, xp = len(observed), namespace(observed)
 
     def on_complete_rows(terms: Terms) -> tuple[dict[str, Column], int]:
         names = {name for factor in expressions(terms) for name in factor.columns(table, encoder.scope)}
-        return {name: take(variables[name], observed) for name in names}, int(observed.sum())
+        return {name: complete(variables[name], observed) for name in names}, int(observed.sum()) if xp is np else count
 
     def has_gaps(term: object) -> bool:
         return any(name in gaps for factor in expressions([term]) for name in factor.columns(table, encoder.scope))
 
     def widened(column: np.ndarray) -> np.ndarray:
+        if xp is not np:
+            return column * observed
         full = np.zeros(count)
         full[observed] = column
         return full
@@ -139,15 +171,23 @@ def _read(
         y = widened(y)
     else:
         outcome, y = encoder.outcome(formula.outcome, variables, count)
+    exogenous = tuple(dict.fromkeys((*formula.exogenous, *formula.instruments)))
+    given = encoder.design(exogenous, variables, count) if formula.instruments else {t: designs[t] for t in exogenous}
+    return Encoded(
+        outcome, y, designs, join(given.values()), list(filter(has_gaps, (formula.outcome, *formula.endogenous)))
+    )
 
-    def columns_of(terms: Terms) -> NamedColumns:
-        return join(designs.get(term, {}) for term in terms)
 
-    controls, endogenous = columns_of(formula.exogenous), columns_of(formula.endogenous)
-    exogenous_terms = tuple(dict.fromkeys((*formula.exogenous, *formula.instruments)))
-    instruments = join(encoder.design(exogenous_terms, variables, count).values()) if formula.instruments else controls
+def _read(
+    formula: Formula, raw: Mapping[str, Column], rows: MomentRows, table: Table, encoder: Encoder
+) -> tuple[LinearModel, MomentData] | None:
+    """The model on the kept rows, or None if it had to drop some and must be read again."""
+    variables, observed, count, gaps = rows.mask.select_all(raw), rows.observed, rows.mask.count, rows.incomplete
+    encoded = encode(formula, encoder, table, variables, gaps, observed)
+    outcome, y, instruments = encoded.outcome, encoded.y, encoded.instruments
+    controls, endogenous = encoded.of(formula.exogenous), encoded.of(formula.endogenous)
     columns = {name: column for name, column in instruments.items() if name != "Intercept"}
-    conditioning, control_variables = _conditioning_variables(formula, variables, table, encoder.scope)
+    conditioning, written, control_variables = _conditioning_variables(formula, variables, table, encoder)
     given = Conditioning(count, conditioning, columns)
     require_moderate(columns | endogenous | {outcome: y})
     if not rows.has_overlap(given):
@@ -167,13 +207,13 @@ def _read(
     controls = {name: column for name, column in controls.items() if name not in lost}
     excluded = _check_identified(outcome, list(controls), list(endogenous), list(instruments), short, one)
 
-    regressors = {name: column for name, column in columns_of(formula.regressors).items() if name not in lost}
+    regressors = {name: column for name, column in encoded.of(formula.regressors).items() if name not in lost}
     whiten = whitener(np.array([short[name] for name in regressors]), one @ one)
     fit, left = regress(short[_OUTCOME], whiten @ np.array([short[name] for name in regressors]))
     scale = float(np.linalg.norm(left) / np.linalg.norm(one))
     others = {outcome: y} | endogenous
-    gappy = [outcome] * has_gaps(formula.outcome) + [
-        name for t in formula.endogenous if has_gaps(t) for name in designs[t]
+    gappy = [
+        name for term in encoded.gappy for name in ([outcome] if term == formula.outcome else encoded.designs[term])
     ]
     model = LinearModel(
         formula=formula,
@@ -189,6 +229,7 @@ def _read(
         has_constant=bool(redundant({name: short[name] for name in controls} | {_OUTCOME: one}, one)),
         incomplete={name: others[name] for name in gappy},
         variables=variables,
+        conditioning=written,
         offset=whiten.T @ fit,
         jacobian=scale * whiten.T,
         scale=scale,
@@ -230,14 +271,14 @@ def _check_identified(
 
 
 def _conditioning_variables(
-    formula: Formula, variables: Mapping[str, Column], table: Table, scope: Scope
-) -> tuple[dict[str, Column], frozenset[str]]:
+    formula: Formula, variables: Mapping[str, Column], table: Table, encoder: Encoder
+) -> tuple[dict[str, Column], dict[str, Expression], frozenset[str]]:
     """The factors of the exogenous terms, without smooth transforms of variables that are there already.
 
-    The second result names those of the controls.
+    The other results are their expressions, and the names of those of the controls.
     A factor stays as it is written, since the user vouches for I(distance < 10) and not for distance.
     """
-    controls = expressions(formula.exogenous)
+    controls, scope, sources = expressions(formula.exogenous), encoder.scope, dict[str, Expression]()
     factors = [
         (factor, factor.columns(table, scope)) for factor in expressions(formula.exogenous + formula.instruments)
     ]
@@ -246,7 +287,7 @@ def _conditioning_variables(
     for factor, names in factors:
         categorical = [Expression(call.args[0]) for call in factor.calls("C") if call is factor.tree]
         inner = categorical[0] if categorical else factor
-        values = variables[inner.column] if inner.column else inner.evaluate(variables, scope)
+        values = variables[inner.column] if inner.column else encoder.evaluate(inner, variables)
         # Smoothing would blur a step, or an instrument that is nothing but a shape in the controls.
         shape = factor.code not in written and {control.column for control in controls}.issuperset(names)
         step = np.ndim(values) == 1 and not _is_polynomial(inner) and len(pd.unique(np.asarray(values))) <= FEW_VALUES
@@ -258,8 +299,12 @@ def _conditioning_variables(
             chosen[inner.label] = np.asarray(values, dtype=float)
         else:
             chosen |= {name: variables[name] for name in names}
+        sources |= {
+            name: inner if name == inner.label else Expression(ast.Name(name))
+            for name in chosen.keys() - sources.keys()
+        }
         of_controls = frozenset(chosen) if factor.code in written else of_controls
-    return chosen, of_controls
+    return chosen, sources, of_controls
 
 
 def _is_polynomial(expression: Expression) -> bool:

@@ -6,19 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
+from censjax.core.arrays import fetched, is_traced, namespace, safe_root
 from censjax.core.inference.sandwich import bread, meat
-from censjax.core.likelihood.assembler import Block, ParameterLayout
+from censjax.core.likelihood.assembler import Block, ParameterLayout, indices_at
 from censjax.core.likelihood.departures import InformationRoot
 from censjax.core.likelihood.integrals import integration_rule
 from censjax.core.likelihood.model import Model, Powers
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.search import FLAT
+from censjax.core.solve.linear import square_root
 from censjax.core.solve.newton import Solution
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.survey import Survey
 from censjax.results.censored.held import projection_influence, reporting_matrix
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.result import Coefficients
+from censjax.runtime.forks import computing
 from censjax.runtime.kernels import block_scores
 from censjax.runtime.likelihood import Likelihood
 
@@ -65,22 +68,24 @@ class LikelihoodFit:
         if not (survey.clusters and self._regression_leverage):
             counted = count if self.is_regression and self.model.family.has_units else 1
             return self.sandwich * survey.inflation(self.rows_used, counted)
-        variances, axes = np.linalg.eigh(self.inverse)
-        root = axes * np.sqrt(np.maximum(variances, 0.0))
+        root = square_root(self.inverse)
 
-        def whitened(row: Row, block: Block) -> np.ndarray:
-            return root.T @ np.array([self.scores(row, block), self._information_root(row, block)])
+        def whitened(row: Row, block: Block) -> tuple[np.ndarray, np.ndarray]:
+            return root.T @ self.scores(row, block), root.T @ self._information_root(row, block)
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-            return ((both[0], both[1], positions) for both, positions in self.likelihood.each_block(whitened))
+            return ((*both, positions) for both, positions in self.likelihood.terms(whitened))
 
         reduction = self.sample.reduction
-        return root @ clustered_meat(blocks, survey.clusters, reduction.total if reduction.source else None) @ root.T
+        with computing():
+            return (
+                root @ clustered_meat(blocks, survey.clusters, reduction.total if reduction.source else None) @ root.T
+            )
 
     @cached_property
     def sandwich(self) -> np.ndarray:
         """(p, p) from `sandwich_scores` alone."""
-        return self.inverse @ self.meat(self.likelihood.each_block(self.sandwich_scores)) @ self.inverse
+        return self.inverse @ self.meat(self.likelihood.terms(self.sandwich_scores)) @ self.inverse
 
     @property
     def is_regression(self) -> bool:
@@ -105,7 +110,8 @@ class LikelihoodFit:
 
     def meat(self, terms: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """The variance of a sum over the sample's rows, given this host's blocks of terms."""
-        return meat(terms, self.sample.data.survey.clusters, self.sample.reduction.total)
+        with computing():
+            return fetched(meat(terms, self.sample.data.survey.clusters, self.sample.reduction.total))
 
     @cached_property
     def outcome_map(self) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +141,7 @@ class LikelihoodFit:
             return np.zeros((len(sample.order),) * 2)
         offset, jacobian = sample.scaling.outcome_map(self.layout)
         influence = projection_influence(sample, offset + jacobian @ self.solution.params)
-        return self.meat(sample.likelihood(sample.model).each_block(influence))
+        return self.meat(sample.likelihood(sample.model).terms(influence))
 
     @property
     def loglik(self) -> float:
@@ -160,23 +166,28 @@ class LikelihoodFit:
 
     def scores(self, row: Row, block: Block) -> np.ndarray:
         """Each row's weighted gradient, (p, B)."""
-        return np.asarray(block_scores(row, self.layout, self.solution.params, block))
+        return block_scores(row, self.layout, self.solution.params, block)
 
     def sandwich_scores(self, row: Row, block: Block) -> np.ndarray:
         scores = self.scores(row, block)
         by_row = self._regression_leverage and not self.sample.data.survey.clusters
         if row.hidden or not (self.jackknifed or by_row):
             return scores
-        root = self._information_root(row, block)
+        root, xp = self._information_root(row, block), namespace(scores)
         pull = self.inverse @ root
-        leverage = np.maximum(np.einsum("pb,pb->b", pull, root), 1e-300)
+        leverage = xp.maximum(xp.einsum("pb,pb->b", pull, root), 1e-100)
         # The jackknife takes the row's own information out of the bread, by the Sherman-Morrison formula.
-        factor = 1 / (1 - np.minimum(leverage, _MOST_LEVERAGE)) if self.jackknifed else enlargement(leverage)
-        return scores + root * (np.einsum("pb,pb->b", pull, scores) * (factor - 1) / leverage)
+        factor = 1 / (1 - xp.minimum(leverage, _MOST_LEVERAGE)) if self.jackknifed else enlargement(leverage)
+        return scores + root * (xp.einsum("pb,pb->b", pull, scores) * (factor - 1) / leverage)
 
     def _information_root(self, row: Row, block: Block) -> np.ndarray:
-        rooted = block._replace(weights=block.weights**0.5)
-        return np.asarray(block_scores(InformationRoot(row), self.layout, self.solution.params, rooted))
+        params, rooted = self.solution.params, block._replace(weights=safe_root(block.weights))
+        if is_traced(params):
+            copies = {
+                f"at {name}": at + 0 * block.weights for name, at in indices_at(self.layout, params, block).items()
+            }
+            rooted = rooted._replace(columns=block.columns | copies)
+        return block_scores(InformationRoot(row), self.layout, params, rooted)
 
     @cached_property
     def integration_error(self) -> np.ndarray:
@@ -185,9 +196,12 @@ class LikelihoodFit:
         if not any(row.approximate for row in rows):
             return np.zeros(len(self.sample.order))
 
+        def total(row: Row, block: Block) -> np.ndarray:
+            return fetched(self.scores(row, block).sum(axis=1))
+
         def gradients(variant: int) -> Iterator[np.ndarray]:
             other = replace(self.likelihood, rule=integration_rule(self.points, variant, self.seed))
-            return (scores.sum(axis=1) for scores, _ in other.each_block(self.scores, lambda row: row.approximate))
+            return (own for own, _ in other.terms(total, lambda row: row.approximate))
 
         variants = range(1 + (_SIMULATION_REPEATS if any(row.simulated for row in rows) else 1))
         sums = self.sample.reduction.total(np.array([sum(gradients(v), np.zeros(self.layout.size)) for v in variants]))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.rows import Row
 from censjax.core.solve.linear import whitener
@@ -20,18 +21,20 @@ def reporting_matrix(sample: Sample) -> np.ndarray:
     matrix = np.eye(len(place))
     if sample.held:
         _, explained = _projection(sample)
-        matrix[: len(explained), len(explained) : len(sample.names["gamma"])] = explained
-    return matrix[[place[name] for name in sample.order]]
+        count, end = len(explained), len(sample.names["gamma"])
+        matrix = matrix + matrix[:, :count] @ explained @ matrix[count:end]
+    return matrix[np.array([place[name] for name in sample.order])]
 
 
 def projection_influence(sample: Sample, coefficients: np.ndarray) -> Callable[[Row, Block], np.ndarray]:
     """Gives each row's effect (k, B) on the reported coefficients, through what the user's controls explain."""
-    (inverse, explained), unwhiten = _projection(sample), np.linalg.inv(sample.scaling.whiteners["gamma"])
+    (inverse, explained), whiten = _projection(sample), sample.scaling.whiteners["gamma"]
+    unwhiten = namespace(whiten).linalg.inv(whiten)
     count = len(explained)
     slopes, lever = coefficients[count : len(unwhiten)], reporting_matrix(sample)[:, :count] @ inverse
 
     def influence(row: Row, block: Block) -> np.ndarray:
-        controls, limits = np.split(unwhiten @ block.designs["gamma"], [count])
+        controls, limits = (part @ block.designs["gamma"] for part in (unwhiten[:count], unwhiten[count:]))
         return lever @ controls * (slopes @ (limits - explained.T @ controls) * block.weights)
 
     return influence
@@ -39,6 +42,7 @@ def projection_influence(sample: Sample, coefficients: np.ndarray) -> Callable[[
 
 def _projection(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The controls' inverse cross-products, and the coefficients of each limit's column on them."""
-    controls, limits = np.split(sample.everyone.designs["gamma"], [-len(sample.held)])
+    design, count = sample.everyone.designs["gamma"], len(sample.held)
+    controls, limits = design[:-count], design[-count:]
     root = whitener(controls, 1.0)
     return root.T @ root, root.T @ (root @ controls @ limits.T)

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from censjax.inputs.censored.regressors import CensoredRegressors
+from censjax.results.refit import Recipe
 from censjax.results.result import Result
 
 
@@ -20,6 +23,9 @@ class OLSResult(Result):
     method: str
     description: str
     _regressors: CensoredRegressors
+
+    def _for_bootstrap(self) -> tuple[Recipe | None, np.ndarray]:
+        return self._recipe, self._row_influence()
 
     def _method(self) -> str:
         name = "complete cases" if self.method == "complete_case" else self.method.replace("_", " ")

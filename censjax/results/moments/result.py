@@ -1,7 +1,7 @@
 """The result of `sel`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from censjax.results.moments.partial_effects import average_partial_effects
 from censjax.results.moments.ratios import Ratios
 from censjax.results.moments.state import SELState
 from censjax.results.predictions import Predicted, Wanted
-from censjax.results.resampling import Refit
+from censjax.results.refit import Recipe
 from censjax.results.result import Result, Test
 from censjax.results.surface import Pieces, Surface
 from censjax.runtime.forks import computing
@@ -162,9 +162,9 @@ class SELResult(Result):
     def _weak_set(self, ratios: Ratios, name: str, alpha: float) -> Pieces:
         return ratios.confidence_set(self._place(name), ratios.critical(alpha))
 
-    def _for_bootstrap(self) -> tuple[Surface | Refit | None, np.ndarray]:
-        if (fit := self._state.closed_form) and not self._linearised:
-            return fit.refit, fit.plain_influence()
+    def _for_bootstrap(self) -> tuple[Surface | Recipe | None, np.ndarray]:
+        if fit := self._state.closed_form:
+            return self._recipe and replace(self._recipe, keeps_tuning=True), fit.plain_influence()  # type: ignore[type-var]
         return super()._for_bootstrap()
 
     def _row_influence(self) -> np.ndarray:
