@@ -16,11 +16,13 @@ from censjax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from censjax import core
+    from censjax.estimators.categories import exposure_categories
     from censjax.estimators.censored.mle import mle
     from censjax.estimators.censored.ols import censoring_bias_test, ols
     from censjax.estimators.censored.sensitivity import sensitivity
     from censjax.estimators.censored.theory import efficiency, expansion_bias
     from censjax.estimators.compare import compare
+    from censjax.estimators.describe import describe
     from censjax.estimators.moments.sel import sel
     from censjax.estimators.own_mle import likelihood
     from censjax.estimators.pooling import pool
@@ -29,11 +31,13 @@ if TYPE_CHECKING:
     from censjax.inputs.options import FitOptions
     from censjax.report import plot
     from censjax.report.adapters import for_maketables, for_summary_col
+    from censjax.report.cells import TextTable
     from censjax.report.tables import table
     from censjax.results.censored.flexible import FlexibleResult
     from censjax.results.censored.ols import OLSResult
     from censjax.results.censored.result import JointResult, MLEResult
     from censjax.results.comparison import CensoredComparison, Comparison
+    from censjax.results.description import Description
     from censjax.results.estimate import Estimate
     from censjax.results.moments.result import SELResult
     from censjax.results.pooled import PooledResult
@@ -51,6 +55,7 @@ __all__ = [
     "Comparison",
     "ConvergenceError",
     "DataError",
+    "Description",
     "Design",
     "Estimate",
     "FitOptions",
@@ -68,12 +73,15 @@ __all__ = [
     "Result",
     "SELResult",
     "Test",
+    "TextTable",
     "censoring_bias_test",
     "compare",
     "core",
+    "describe",
     "design",
     "efficiency",
     "expansion_bias",
+    "exposure_categories",
     "for_maketables",
     "for_summary_col",
     "likelihood",
@@ -128,6 +136,10 @@ _HOMES = {
     "sel": "estimators.moments.sel",
     "sensitivity": "estimators.censored.sensitivity",
     "table": "report.tables",
+    "TextTable": "report.cells",
+    "Description": "results.description",
+    "exposure_categories": "estimators.categories",
+    "describe": "estimators.describe",
 }
 
 

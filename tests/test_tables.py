@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import docx
 import maketables
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
+from linearmodels import IV2SLS
 from samples import censored_frame, with_survey
 from statsmodels.iolib.summary2 import summary_col
 
@@ -91,3 +94,45 @@ def test_notebooks_show_estimates_and_notes(frame, fits):
     html = comparison._repr_html_()
     assert np.all([f"{estimate:.4f}" in html for estimate in comparison.params.loc["x"]])
     assert "The estimate to report" in html
+
+
+def test_digits_stars_labels_and_p_values(frame):
+    fit = cj.ols("y ~ x * w1", frame.assign(y=frame["y"] - 0.08 * frame["x"] * frame["w1"]))
+    labels, tidy = {"x": "Lead", "w1": "Age", "y": "Pressure"}, fit.tidy()
+    level = 1.01 * tidy["p_value"]["x:w1"]
+    table = cj.table(fit, ["x", "x:w1"], digits=2, stars=[level / 2, level], labels=labels, show=["errors", "p"])
+    cells = table.to_frame().iloc[:, 0]
+    assert list(cells.index[:7]) == ["Lead", "", "", "Lead × Age", "", "", "Outcome"] and cells["Outcome"] == "Pressure"
+    assert cells.iloc[:3].tolist() == [f"{fit.params['x']:.2f}**", f"({fit.bse['x']:.2f})", "p < 0.001"]
+    assert cells.iloc[[3, 5]].tolist() == [f"{fit.params['x:w1']:.2f}*", f"p = {fit.pvalues['x:w1']:.3f}"]
+    assert "$^{**}$" in table.to_latex() and r"p \textless{} 0.001" in table.to_latex() and "** p <" in repr(table)
+    for bad in ({"digits": -1}, {"stars": [5]}, {"show": "t"}, {"labels": {"x": "w1"}}):
+        with pytest.raises(cj.OptionError):
+            cj.table(fit, **bad)
+
+
+def test_ratios_stand_beside_other_packages_fits(frame, tmp_path):
+    frame = frame.dropna()
+    ours, theirs = (
+        cj.ols("y ~ x + w1", frame, cov_type="HC1"),
+        smf.ols("y ~ x + w1", frame).fit(cov_type="HC1", use_t=True),
+    )
+    fits = {"ours": ours, "statsmodels": theirs, "iv": IV2SLS.from_formula("y ~ 1 + x + w1", frame).fit(debiased=True)}
+    table, (low, high) = cj.table(fits, exponentiate=True, digits=3), np.exp(theirs.conf_int().loc["x"])
+    cells, expected = table.to_frame(), f"{np.exp(theirs.params['x']):.3f} ({low:.3f}, {high:.3f})"
+    assert set(cells.loc["x"]) == {expected} and set(cells.loc["Observations"]) == {"1,350"}
+    assert cells.loc["Method"].tolist() == ["least squares", "statsmodels OLS", "linearmodels IV2SLS"]
+    made = maketables.ETable(cj.for_maketables(fits, exponentiate=True), coef_fmt="b:.3f (ci95l:.3f, ci95u:.3f)")
+    assert made.df.to_string().count(expected) == 3 and cj.for_maketables(fits)[1] is theirs
+    cj.table(fits, digits=3, show=["intervals", "p"], exponentiate=True).to_docx(tmp_path / "table.docx")
+    (word,) = docx.Document(tmp_path / "table.docx").tables
+    assert [cell.text for row in word.rows for cell in row.cells].count(expected) == 3
+    with pytest.raises(cj.OptionError, match="95%"):
+        cj.table(fits, alpha=0.1)
+
+
+@pytest.mark.parametrize("estimator", [cj.ols, cj.mle, cj.sel])
+def test_a_binary_outcome_fitted_as_linear_is_pointed_out(frame, estimator):
+    cases = frame.assign(y=1.0 * (frame["y"] > 1))
+    assert "linear probability" in estimator("y ~ w1", cases).summary()
+    assert not estimator("y ~ w1", cases.assign(y=cases["y"].mask(cases.index == 999, 2))).notes

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from censjax.report import text
+from censjax.report.cells import latex_tabular
 from censjax.report.escape import csv_line, for_latex
 from censjax.report.fits import Fit, Fits, is_comparison, named_fits
-from censjax.report.tables import latex_tabular, table
+from censjax.report.tables import table
 from censjax.version import __version__
 
 # A frame with more columns is turned on its side, to fit a page.

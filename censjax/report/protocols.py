@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 
-_MAKETABLES_COLUMNS = {
+MAKETABLES_COLUMNS = {
     "estimate": "b",
     "std_error": "se",
     "statistic": "t",
@@ -29,7 +30,7 @@ class Tabulated(ABC):
         """The rows in the fit."""
 
     @abstractmethod
-    def tidy(self) -> pd.DataFrame:
+    def tidy(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
         """One row a coefficient."""
 
     @abstractmethod
@@ -38,7 +39,7 @@ class Tabulated(ABC):
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        return self.tidy().rename(columns=_MAKETABLES_COLUMNS)
+        return self.tidy().rename(columns=MAKETABLES_COLUMNS)
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -70,3 +71,10 @@ class Tabulated(ABC):
 
 def _constant(value: str) -> Callable[[object], str]:
     return lambda fit: value
+
+
+def exponentiated(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of `tidy` as ratios. The tests stay as they are, and the error is the delta method's."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        return columns | ratios | {"std_error": ratios["estimate"] * columns["std_error"]}

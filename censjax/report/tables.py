@@ -1,68 +1,108 @@
-"""A table of several fits, with one column each, as text, LaTeX or HTML."""
+"""A table of several fits, with one column each."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
 
 import pandas as pd
 
-from censjax.errors import check_choice
-from censjax.report.escape import for_latex
-from censjax.report.fits import Fits, named_fits
-from censjax.report.text import over_errors
+from censjax.errors import OptionError, check_choice
+from censjax.report import text
+from censjax.report.cells import TextTable
+from censjax.report.fits import Fit, Fits, named_fits
+from censjax.report.foreign import ForeignFit
+
+_STARS = (0.1, 0.05, 0.01)
+_MOST_DIGITS = 15
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class FitTable:
-    """Estimates with their standard errors beneath them, and then each fit's sample and kind of error."""
+def table(
+    fits: Fits,
+    terms: Sequence[str] | str | None = None,
+    *,
+    show: Sequence[str] | str | None = None,
+    digits: int | None = None,
+    stars: Sequence[float] | bool = False,
+    labels: Mapping[str, str] | None = None,
+    exponentiate: bool = False,
+    alpha: float = 0.05,
+) -> TextTable:
+    """Lay out fits with one column each, and beneath them each one's sample and kind of error.
 
-    _coefficients: pd.DataFrame
-    _facts: pd.DataFrame
-
-    def to_frame(self) -> pd.DataFrame:
-        """The cells, as text."""
-        return pd.concat([self._coefficients, self._facts])
-
-    def to_html(self) -> str:
-        return self.to_frame().to_html()
-
-    def to_latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        blocks = (
-            [["", *map(for_latex, self._facts.columns)]],
-            [[for_latex(term), *map(_typeset, cells)] for term, *cells in self._coefficients.itertuples()],
-            [list(map(for_latex, row)) for row in self._facts.itertuples()],
-        )
-        return latex_tabular(blocks)
-
-    def __repr__(self) -> str:
-        return self.to_frame().to_string()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
-
-
-def table(fits: Fits, terms: Sequence[str] | str | None = None) -> FitTable:
-    """Lay out a fit, a list or dict of fits, or a comparison, for all coefficients or for `terms`."""
-    named = named_fits(fits)
-    known = tuple(dict.fromkeys(term for fit in named.values() for term in fit.params.index))
+    Args:
+        fits: a fit, a list or dict of fits, or a comparison. If maketables is installed, they may include fits of
+            statsmodels, linearmodels or PyFixest.
+        terms: the coefficients to show, in their order. By default, all.
+        show: what goes with each estimate: "errors", "intervals", "p", or a list of those. The default is "errors",
+            and for ratios "intervals".
+        digits: the number of decimals. By default there are four, and more for small numbers.
+        stars: True marks p-values under 0.1, 0.05 and 0.01. A list gives other levels.
+        labels: words for coefficients, the parts of interactions and outcomes. Terms with one label share a row.
+        exponentiate: give odds, rate or hazard ratios.
+        alpha: one minus the level of the intervals.
+    """
+    named, labels = named_fits(fits, ForeignFit.of), dict(labels or {})
+    show = ("intervals" if exponentiate else "errors") if show is None else show
+    show, levels, number = [show] if isinstance(show, str) else list(show), _levels(stars), _format(digits)
+    for part in show:
+        check_choice("show", part, ("errors", "intervals", "p"))
+    tidy = {name: fit.tidy(alpha, exponentiate) for name, fit in named.items()}
+    known = tuple(dict.fromkeys(term for frame in tidy.values() for term in frame.index))
     terms = known if terms is None else [terms] if isinstance(terms, str) else terms
     for term in terms:
         check_choice("terms", term, known)
-    facts = {name: {"Outcome": fit.outcome} | fit.table_facts() for name, fit in named.items()}
-    estimates, errors = (
-        pd.DataFrame({name: getattr(fit, part) for name, fit in named.items()}, index=list(terms))
-        for part in ("params", "bse")
-    )
-    return FitTable(over_errors(estimates, errors), pd.DataFrame(facts).fillna(""))
+    rows, depth = list(dict.fromkeys(_label(term, labels) for term in terms)), 1 + ("errors" in show) + ("p" in show)
+
+    def column(frame: pd.DataFrame) -> list[str]:
+        cells = dict[str, list[str]]()
+        for term, row in frame.iterrows():
+            if (label := _label(term, labels)) in cells:
+                raise OptionError(f"labels gives two coefficients of one fit the same label, {label!r}.")
+            cells[label] = _cells(row, show, levels, number)
+        return [line for label in rows for line in cells.get(label, [""] * depth)]
+
+    index = [label * (line == 0) for label in rows for line in range(depth)]
+    level = f"{100 * (1 - alpha):g}% CI" * ("intervals" in show)
+    facts = {name: _facts(fit, labels, exponentiate, level) for name, fit in named.items()}
+    legend = ", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(levels, 1))
+    numbers = pd.DataFrame({name: column(frame) for name, frame in tidy.items()}, index=index)
+    return TextTable(numbers, pd.DataFrame(facts).fillna(""), (legend,) * bool(levels))
 
 
-def latex_tabular(blocks: Sequence[Sequence[Iterable[str]]], labels: int = 1) -> str:
-    """Blocks of rows, with a rule between them. The cells are LaTeX, and the first `labels` are set flush left."""
-    columns = "l" * labels + "c" * (len(list(blocks[0][0])) - labels)
-    body = "\\midrule\n".join("".join(" & ".join(row) + " \\\\\n" for row in block) for block in blocks)
-    return f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+def _cells(row: pd.Series, show: list[str], levels: list[float], number: Callable[[float], str]) -> list[str]:
+    first, p = number(row["estimate"]) + "*" * sum(row["p_value"] < level for level in levels), row["p_value"]
+    first += f" ({number(row['conf_low'])}, {number(row['conf_high'])})" * ("intervals" in show)
+    p_line = "p < 0.001" if p < 0.001 else f"p = {text.p_value(p)}"
+    return [first, *[f"({number(row['std_error'])})"] * ("errors" in show), *[p_line] * ("p" in show)]
 
 
-def _typeset(number: str) -> str:
-    """Give a number a true minus sign, in place of a hyphen."""
-    return number.replace("-", "$-$")
+def _facts(fit: Fit, labels: Mapping[str, str], exponentiate: bool, level: str) -> dict[str, str]:
+    what = (fit.ratio_name if exponentiate else "coefficient") + f" ({level})" * bool(level)
+    shown = {"Shown": what} if exponentiate or level else {}
+    return shown | {"Outcome": _label(fit.outcome, labels)} | fit.table_facts()
+
+
+def _label(name: str, labels: Mapping[str, str]) -> str:
+    if name in labels:
+        return str(labels[name])
+    # A colon inside brackets belongs to a level or an expression.
+    parts = re.split(r":(?![^\[(]*[\])])", name)
+    return " × ".join(str(labels.get(part, part)) for part in parts) if labels.keys() & parts else name
+
+
+def _levels(stars: Any) -> list[float]:
+    levels = _STARS * stars if isinstance(stars, bool) else stars
+    if not isinstance(levels, list | tuple) or not all(
+        isinstance(level, Real) and 0 < float(level) < 1 for level in levels
+    ):
+        raise OptionError(f"stars must be True, False or a list of levels such as [0.05, 0.01], not {stars!r}.")
+    return sorted(set(levels), reverse=True)
+
+
+def _format(digits: int | None) -> Callable[[float], str]:
+    if digits is None:
+        return text.number
+    if not isinstance(digits, Integral) or not 0 <= digits <= _MOST_DIGITS:
+        raise OptionError(f"digits must be a whole number from 0 to {_MOST_DIGITS}, not {digits!r}.")
+    return lambda value: f"{value:z.{int(digits)}f}" if value == value else "-"

@@ -68,10 +68,3 @@ def variances_of(slopes: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     unknown = ~np.isfinite(np.diagonal(covariance))
     found = np.einsum("mk,mk->m", slopes @ np.where(unknown | unknown[:, None], 0.0, covariance), slopes)
     return np.where(slopes[:, unknown].any(axis=1), np.nan, np.maximum(found, 0.0))
-
-
-def exponentiated(columns: Columns) -> Columns:
-    """The tests stay as they are, and the error is the delta method's."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        ratios = {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
-        return columns | ratios | {"std_error": ratios["estimate"] * columns["std_error"]}

@@ -18,13 +18,12 @@ from censjax.inputs.rows import RowAccount
 from censjax.report import text
 from censjax.report.drawings import DoseResponse
 from censjax.report.notebook import result_html
-from censjax.report.protocols import Tabulated
+from censjax.report.protocols import Tabulated, exponentiated
 from censjax.results.coefficients import (
     Coefficients,
     Columns,
     Test,
     by_term,
-    exponentiated,
     variances_of,
     wald_columns,
 )

@@ -17,6 +17,7 @@ from censjax.core.likelihood.families import family_named
 from censjax.core.likelihood.model import Powers
 from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError, check_choice
+from censjax.inputs.binary import binary_outcome_notes
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
 from censjax.inputs.censored.observations import Limit, Observations, RawRows, complete_rows, fates
 from censjax.inputs.censored.row_limits import LimitCurve, usual_limits, with_common_limits, with_usual_limits
@@ -277,6 +278,8 @@ class Specification:
         if learning:
             require_moderate(join(equations.values()))
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
+        if learning and self.family.has_units and self.count not in marked:
+            notes += binary_outcome_notes(names[-1], variables[-1].value)
         whose = {column: name for name, design in held.items() for column in design}
         about = survey, rows, notes, whose, RawRows(columns, selection.readings, mask.keep)
         return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about)

@@ -12,6 +12,7 @@ from formulaic.parser.types import Term
 from censjax.core.arrays import namespace
 from censjax.core.solve.linear import regress, whitener
 from censjax.errors import DataError, FormulaError, IdentificationError
+from censjax.inputs.binary import binary_outcome_notes
 from censjax.inputs.formula.design import NamedColumns, join, needed, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
@@ -235,7 +236,7 @@ def _read(
         scale=scale,
     )
     always_seen = {name: column for name, column in others.items() if name not in gappy}
-    notes = (redundancy_note(lost),) if lost else ()
+    notes = ((redundancy_note(lost),) if lost else ()) + binary_outcome_notes(outcome, y)
     return model, rows.read(given, always_seen, notes + (_FEW_INSTRUMENTS,) * (len(excluded) < len(endogenous)))
 
 
