@@ -51,7 +51,7 @@ def stored(name):
 def assert_matches(fit, name, errors=1e-6):
     """Compare a fit with a stored answer, which is returned."""
     answer = stored(name)
-    terms = [term.replace("(Intercept)", "Intercept") for term in answer["terms"]]
+    terms = [term.replace("(Intercept)", "Intercept").removeprefix("fit_") for term in answer["terms"]]
     np.testing.assert_allclose(fit.params[terms], answer["estimates"], rtol=1e-6)
     np.testing.assert_allclose(fit.bse[terms], answer["errors"], rtol=errors)
     return answer

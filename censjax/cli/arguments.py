@@ -73,6 +73,7 @@ _SAMPLE = {
     "freq_weights": Option("COLUMN", "how many times each row was observed"),
     "cluster": Option("COLUMN,...", "cluster ids, which are nested in strata; or several ways to cluster", _words),
     "strata": Option("COLUMN", "stratum ids"),
+    "offset": Option("TERM", "a term whose coefficient is fixed at 1, such as 'log(years)' for a rate"),
     "missing_codes": Option("CODES", "values that mean missing: -9,99 or by column 'age=98,99;pay=-1'", _missing_codes),
 }
 _SINGLE_FIT = {

@@ -7,7 +7,7 @@ from typing import Any
 from censjax.inputs.files.selection import table_of_names
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.listed import require_listed
-from censjax.inputs.formula.syntax import expressions, parse_formula, parse_right_side
+from censjax.inputs.formula.syntax import expressions, parse_formula, parse_offset, parse_right_side
 from censjax.inputs.subset import parse_condition
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
@@ -19,9 +19,10 @@ def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -
     parsed, table, scope = parse_formula(formula), table_of_names(names), Scope()
     terms = [parsed.outcome, *parsed.regressors, *parsed.instruments]
     terms += [term for option in _TERMS if option in options for term in parse_right_side(options[option], option)]
+    terms += [parse_offset(options["offset"])] if "offset" in options else []
     factors = expressions(terms) + ([parse_condition(options["subset"])] if "subset" in options else [])
     require_listed(factors)
-    needed = [*options.get("cluster", ())]
+    needed = [*options.get("cluster", ()), *(name for effect in parsed.effects for name in effect)]
     for factor in factors:
         needed += [factor.column] if factor.column else factor.columns(table, scope)
         # A column may also be named in quotes, as in lower="limit".

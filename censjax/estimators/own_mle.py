@@ -37,6 +37,8 @@ def likelihood(
         solver, allow_unconverged, shared: as in `mle`.
     """
     options, missing_codes = read_options(likelihood, shared)
+    if shared.get("offset") is not None:
+        raise OptionError("offset= belongs to a formula. Add the offset inside your function.")
     table = options.table(data, missing_codes)
     with fitting():
         parameters = Parameters.of(start)

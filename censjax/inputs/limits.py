@@ -22,7 +22,8 @@ def check_level_count(levels: int, name: str) -> None:
     if levels > MAX_LEVELS:
         raise DataError(
             f"{name!r} has {levels:,} categories, and the limit is {MAX_LEVELS}. Each would get a coefficient. Use a "
-            "number in its place if it is a measurement, or fit fewer of the groups at a time."
+            "number in its place if it is a measurement. Complete cases, ols and sel absorb any number of groups that "
+            "are named after a bar, as in y ~ x | person."
         )
 
 

@@ -22,6 +22,7 @@ class FitOptions(TypedDict, total=False):
         strata: the column of stratum ids.
         cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
             is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
+        offset: for a formula, a term whose coefficient is fixed at 1, such as "log(years)" for a rate.
         missing_codes: values that mean missing: a list for all variables, or a dict of lists by column.
     """
 
@@ -31,6 +32,7 @@ class FitOptions(TypedDict, total=False):
     cluster: str | Sequence[str] | None
     strata: str | None
     cov_type: str
+    offset: str | None
     missing_codes: MissingCodes
 
 
@@ -45,7 +47,7 @@ def read_options(fit: Callable, shared: FitOptions) -> tuple[SurveyOptions, Miss
     for name in shared.keys() - FitOptions.__annotations__.keys():
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, keywords_of(fit), 1))
         raise TypeError(f"{fit.__name__}() got an unexpected keyword argument {name!r}.{hint}")
-    design: dict = {name: value for name, value in shared.items() if name != "missing_codes"}
+    design: dict = {name: value for name, value in shared.items() if name not in ("missing_codes", "offset")}
     if design.get("subset") is not None:
         design["subset"] = Subset.of(design["subset"])
     return SurveyOptions(**design), shared.get("missing_codes")

@@ -29,6 +29,7 @@ class EncodedRows(NamedTuple):
     columns: NamedColumns
     known: np.ndarray
     y: Recorded | None
+    offset: np.ndarray | float = 0.0
 
 
 class Span(NamedTuple):

@@ -79,6 +79,11 @@ class RowMask:
             causes = "; ".join(f"{cause} ({count:,})" for cause, count in self._dropped.items())
             raise NoRowsError(f"No rows are left to fit. Dropped: {causes}.", self._dropped)
 
+    def copy(self) -> "RowMask":
+        other = RowMask(0)
+        other.keep, other._dropped = self.keep, dict(self._dropped)
+        return other
+
     def drop_among_kept(self, rows: np.ndarray, cause: str) -> None:
         """Drop the rows where a mask over the rows kept so far is True."""
         everywhere = np.zeros_like(self.keep)

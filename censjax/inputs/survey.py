@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class Survey:
         description: how the standard errors are computed, in words.
         kind: "clustered", "stratified", both or neither.
         notes: what a reader should know of the design, or of the values in these rows.
+        absorbed: the name and the number of levels of each absorbed effect.
+        lost_df: the coefficients that those effects count as, in the errors' factor for a small sample.
     """
 
     weights: np.ndarray
@@ -51,6 +54,8 @@ class Survey:
     notes: tuple[str, ...] = ()
     kind: str = ""
     source: Source | None = None
+    absorbed: tuple[tuple[str, int], ...] = ()
+    lost_df: int = 0
 
     @property
     def is_sandwich(self) -> bool:
@@ -58,8 +63,12 @@ class Survey:
 
     @property
     def allows_for_leverage(self) -> bool:
-        """Whether a regression's errors do. Survey practice and clusters in several ways do not."""
-        return self.cov_type == "robust" and "stratified" not in self.kind and not isinstance(self.clusters, Crossed)
+        """Whether a regression's errors do. Survey practice does not, and neither do those that follow fixest."""
+        return self.cov_type == "robust" and "stratified" not in self.kind and not self._follows_fixest
+
+    @property
+    def _follows_fixest(self) -> bool:
+        return isinstance(self.clusters, Crossed) or bool(self.absorbed)
 
     def placed(self, chosen: np.ndarray) -> np.ndarray:
         """A mask over the fit's rows, as one over all the data's."""
@@ -69,10 +78,10 @@ class Survey:
 
     def inflation(self, rows: int, coefficients: int = 1) -> float:
         """What Stata multiplies a regression's sandwich by, under "HC1". For a likelihood it counts one coefficient."""
-        as_fixest = self.cov_type == "robust" and isinstance(self.clusters, Crossed)
-        if not (self.cov_type == "HC1" or as_fixest) or "stratified" in self.kind:
+        as_stata = self.cov_type == "HC1" and "stratified" not in self.kind
+        if not as_stata and not (self._follows_fixest and self.cov_type != "HC0"):
             return 1.0
-        return (rows - bool(self.clusters)) / namespace(rows).maximum(rows - coefficients, 1)
+        return (rows - bool(self.clusters)) / namespace(rows).maximum(rows - coefficients - self.lost_df, 1)
 
     def of_regression(self, rows: int, coefficients: int) -> "Survey":
         """The same design, with the quantiles and the words that suit a regression on so many rows."""
@@ -80,7 +89,7 @@ class Survey:
             return replace(self, description=f"{self.description}; CR2") if self.allows_for_leverage else self
         if self.cov_type not in ("robust", "HC1"):
             return self
-        df, name = max(rows - coefficients, 1), "HC2" if self.allows_for_leverage else "HC1"
+        df, name = max(rows - coefficients - self.lost_df, 1), "HC2" if self.allows_for_leverage else "HC1"
         return replace(self, df=df, description=f"robust ({name}); t with {df:,} df")
 
 
@@ -118,6 +127,9 @@ class SurveyOptions:
     def id_columns(self) -> tuple[str, ...]:
         return self.ways + (() if self.strata is None else (self.strata,))
 
+    def unclustered(self) -> "SurveyOptions":
+        return replace(self, cluster=None, strata=None)
+
     def table(self, data: Any, missing_codes: MissingCodes) -> Table:
         """The data, with each row as often as its frequency says."""
         table = Table(data, missing_codes)
@@ -145,13 +157,13 @@ class SurveyOptions:
             self.subset.drop_others(table, mask)
         return mask
 
-    def drop_unusable(self, table: Table, mask: RowMask) -> None:
-        """Drop the rows that have no weight, cluster or stratum."""
+    def drop_unusable(self, table: Table, mask: RowMask, effects: Sequence[Sequence[str]] = ()) -> None:
+        """Drop the rows that have no weight, cluster or stratum, or no level of these effects."""
         for name in (name for name in (self.freq_weights, self.weights) if name is not None):
             weights = table.numbers(name, measured=False)
             mask.drop_missing({name: weights})
             mask.drop(weights == 0, f"{name} is zero")
-        for name in self.id_columns:
+        for name in chain(self.id_columns, *effects):
             mask.drop(table.codes(name) < 0, Missing(f"{name} is missing"))
 
     def raw_weights(self, table: Table, mask: RowMask) -> np.ndarray:
@@ -162,7 +174,7 @@ class SurveyOptions:
             raise DataError(f"The weights {self.weights!r} are negative in {(weights < 0).sum():,} rows.")
         return weights
 
-    def read(self, table: Table, mask: RowMask) -> Survey:
+    def read(self, table: Table, mask: RowMask, absorbing: bool = False) -> Survey:
         """The design of the rows that the mask keeps. Its clusters and strata are those of the whole table."""
         weights = self.raw_weights(table, mask)
         weights = weights if self.weights is None else weights / weights.mean()
@@ -171,7 +183,7 @@ class SurveyOptions:
             units = crossed_units(table, mask, self.ways)
         elif self.id_columns:
             # Stata's regress and fixest know only of the rows that they fit.
-            whole = self.cov_type != "HC1" or self.strata is not None
+            whole = (self.cov_type != "HC1" and not absorbing) or self.strata is not None
             units = nested_units(table, mask, next(iter(self.ways), None), self.strata, whole)
         return Survey(
             weights,

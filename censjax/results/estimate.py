@@ -239,7 +239,7 @@ class Estimate(Tabulated):
         coefficients, link = self._coefficients, self._link
         rows = self._formula("A prediction").encode(data, wanted.outcome)
         design = as_matrix(rows.columns, coefficients.names)
-        index = np.where(rows.known, design @ coefficients.estimates, np.nan)
+        index = np.where(rows.known, design @ coefficients.estimates + rows.offset, np.nan)
         slopes = design * link.slope(index)[:, None] if wanted.slopes else None
         noise = self._error_variance() if wanted.noise else 0.0
         return Predicted(rows.kept, rows.labels, link.mean(index), rows.y, slopes, None, noise, link)

@@ -159,11 +159,15 @@ class Result(Estimate):
             "Share missing": f"{self.rows.missing_share:.3f}",
             "Standard errors": self._kind_of_errors(),
         }
+        if absorbed := self._survey.absorbed:
+            facts["Absorbed levels"] = " + ".join(f"{levels:,}" for _, levels in absorbed)
         return facts if self.converged else facts | {"Converged": "NO"}
 
     def facts(self) -> dict[str, str]:
         """How the estimates were obtained, as the head of the summary states it."""
         facts = {"Outcome": self.outcome, **self._facts(), "Standard errors": self._survey.description}
+        if absorbed := self._survey.absorbed:
+            facts["Absorbed"] = ", ".join(f"{name} ({levels:,} levels)" for name, levels in absorbed)
         if self._survey.weight_name:
             facts["Weights"] = self._survey.weight_name
         if not self.converged:

@@ -1,4 +1,4 @@
-"""Writes data/design_reference.json from PyFixest and from R's survey, survival and mice.
+"""Writes data/design_reference.json from PyFixest and from R's survey, fixest, survival, mice and mitml.
 
 From the tests folder: python -m references.designs
 """

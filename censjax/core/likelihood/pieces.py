@@ -2,6 +2,7 @@
 
 A row's indices are named as in `Model.layout`. Its columns are `x` (K,) and `y`, the other fields of `Recorded`
 (as in `x_side`) if they are hidden, the matrix `shapes`, and the permutation `order` of the seen and then the hidden.
+An `offset` is added to η.
 """
 
 from itertools import combinations
@@ -91,7 +92,7 @@ def by_component(model: Model, at: Scalars, row: Scalars) -> tuple[Array, Piece]
     """The log weights and pieces of the regressors' law."""
     law, (constant, *slopes) = Disturbances.of(model, at), structural_slopes(model, at, row)
     centre, kappa = [at[f"theta_{j}"] for j in range(model.modelled)], law.loadings(model, at)
-    intercept = dot([at.get("gamma", 0.0), constant, dot(kappa, centre)], [1.0, 1.0, -1.0])
+    intercept = dot([at.get("gamma", 0.0), row.get("offset", 0.0), constant, dot(kappa, centre)], [1.0, 1.0, 1.0, -1.0])
     slopes[: len(kappa)] = plus(slopes[: len(kappa)], kappa) if slopes else []
     log_sd, opened = at.get("log_sigma_e", 0.0), [0.0] * (model.regressors + 1)
     return law.log_weights, Piece(intercept, slopes, log_sd, plus(centre, law.offset), *law[2:], opened)

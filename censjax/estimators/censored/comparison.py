@@ -18,7 +18,10 @@ from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Table
 from censjax.results.comparison import CensoredComparison
 from censjax.results.result import Result
 
@@ -46,9 +49,13 @@ def compare_censored(
         raise OptionError(
             'compare needs a sandwich, not cov_type="hessian", as most of its estimators fit a misspecified model.'
         )
-    options = ModelOptions(formula, family, missing, proxy, censoring, missing_codes=missing_codes)
-    table = survey.table(data, missing_codes)
-    sample, selection = prepare(Specification(options, caller_scope()), table, survey, "auto")
+    options = ModelOptions(
+        formula, family, missing, proxy, censoring, missing_codes=missing_codes, offset=shared.get("offset")
+    )
+    table, specification = survey.table(data, missing_codes), Specification(options, caller_scope())
+    if parse_formula(formula).effects and (within := _absorbed(specification, table, survey, substitute, known_mean)):
+        return within
+    sample, selection = prepare(specification, table, survey, "auto")
     evidence, supplied = Evidence(sample), substitute is not None or known_mean is not None
     default = mle_result(default_evidence(evidence, selection), "auto")
     term = next(iter([*sample.interest, *sample.order[1:], *sample.order]))
@@ -96,6 +103,38 @@ def compare_censored(
         notes=(*notes, f"{_BIASED if plain else _NAIVE} {advice}"),
         _fits=fits | {"mle": default},
         _facts=_facts(sample),
+        _censored=", ".join(censoring_counts(sample).index),
+        _shares=_shares(sample, selection),
+    )
+
+
+def _absorbed(
+    specification: Specification, table: Table, survey: SurveyOptions, substitute: Any, known_mean: Any
+) -> CensoredComparison | None:
+    """The estimators that need no law, if the default absorbs the formula's effects."""
+    from censjax.estimators.censored.absorbed import LeastSquaresWithin, absorbed_default, absorbing, can_absorb
+
+    if (default := absorbed_default(specification, table, survey)) is None:
+        return None
+    sample, selection = prepare(absorbing(specification), table, survey, "auto")
+    fits: dict[str, Any]
+    term, tests = next(iter([*sample.interest, *default.params.index])), []
+    if plain := sample.model.plain:
+        within = LeastSquaresWithin.of(specification, table, survey, substitute, known_mean)
+        methods = [method for method in METHODS if can_absorb(method, known_mean)]
+        fits, tests = {method: within.result(method) for method in methods}, [within.bias_contrast().test(term)]
+    else:
+        naive = absorbed_default(specification, table, survey, censoring=None, as_recorded=True)
+        fits = {"naive": naive} if naive else {}
+    laws = "The fits that need a law are left out, since they cannot absorb effects."
+    return CensoredComparison(
+        title="Estimators for censored data",
+        term=term,
+        baseline="mle",
+        tests=tuple(tests),
+        notes=(*default.notes, laws, f"{_BIASED if plain else _NAIVE} The estimate to report is mle."),
+        _fits=fits | {"mle": default},
+        _facts={label: value for label, value in default.facts().items() if label not in ("Method", "Log-likelihood")},
         _censored=", ".join(censoring_counts(sample).index),
         _shares=_shares(sample, selection),
     )

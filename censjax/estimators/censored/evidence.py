@@ -13,6 +13,7 @@ from censjax.estimators.censored import checks
 from censjax.estimators.censored.fitting import fit_law, fit_model
 from censjax.estimators.censored.flexible import fit_flexible, why_not_flexible
 from censjax.estimators.censored.quantile import fit_quantile, why_no_quantile
+from censjax.inputs.censored.incidental import require_large_groups
 from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.flexible_fit import FlexibleFit
@@ -85,6 +86,7 @@ class Evidence:
     def flexible(self) -> tuple[FlexibleFit, Solution]:
         if reason := why_not_flexible(self.sample):
             raise OptionError(f'dist="flexible" does not suit this model, because {reason}.')
+        require_large_groups(self.sample.specification, self.sample.data, self.sample.moments.rows, "flexible")
         return fit_flexible(self.sample)
 
     @property
@@ -111,6 +113,7 @@ class Evidence:
 
     def _fit(self, dist: str) -> LikelihoodFit:
         sample = self.sample
+        require_large_groups(sample.specification, sample.data, sample.moments.rows, dist)
         if dist == "quantile":
             if self.no_quantile:
                 raise IdentificationError(f"There is no quantile regression, because {self.no_quantile}.")

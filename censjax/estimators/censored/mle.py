@@ -1,6 +1,7 @@
 """`mle`: maximum likelihood for a regression with censored regressors or a censored outcome."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Unpack
 
@@ -10,11 +11,13 @@ from censjax.core.solve.solvers import Solver, check_solver
 from censjax.errors import OptionError, check_choice
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.labelling import mle_result
+from censjax.inputs.censored.incidental import SmallGroupsError
 from censjax.inputs.censored.parts import prepare_parts
 from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.files.parquet import Stream
 from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.options import FitOptions, read_options
 from censjax.results.censored.result import MLEResult
 from censjax.runtime.devices import check_devices
@@ -43,7 +46,8 @@ def mle(
 
     Args:
         formula: such as "y ~ log(cens(x, lower=1, upper=100)) + w". It may hold several `cens` and
-            `interval` markers, on either side, in products, polynomials and splines, and in [x ~ z].
+            `interval` markers, on either side, in products, polynomials and splines, and in [x ~ z]. Fixed
+            effects follow a bar, as in "y ~ cens(x, upper=100) | person + year".
         data: a pandas, polars or Arrow frame, a dict of columns, or a `stream` of Parquet files.
         dist: the law of the hidden values given the other regressors: "normal", "mixture" (of normals), "flexible"
             (in mean, scale and shape) or "free" (complete cases). "auto" assumes the least: complete cases for
@@ -75,7 +79,9 @@ def mle(
     if quantile is not None and dist != "auto":
         raise OptionError(f'A quantile regression assumes no law, so quantile= cannot go with dist="{dist}".')
     sides = proxy, censoring, regressor_variance, error_variance
-    options = ModelOptions(formula, family, missing, *sides, missing_codes, hold_limits=dist == "auto")
+    options = ModelOptions(
+        formula, family, missing, *sides, missing_codes, hold_limits=dist == "auto", offset=shared.get("offset")
+    )
     specification = Specification(options, caller_scope())
     check_devices(devices)
     check_solver(solver)
@@ -84,7 +90,16 @@ def mle(
     if isinstance(data, Stream) or devices == "all":
         sample = prepare_parts(specification, data, survey, dist, devices)
     else:
-        sample, _ = prepare(specification, survey.table(data, missing_codes), survey, dist)
+        table = survey.table(data, missing_codes)
+        absorbed = partial(_absorbed, specification, table, survey, "quantile" if quantile else dist, allow_unconverged)
+        if parse_formula(formula).effects and (fit := absorbed()):
+            return fit
+        try:
+            sample, _ = prepare(specification, table, survey, dist)
+        except SmallGroupsError as error:
+            if error.effects and (fit := absorbed(error.effects)):
+                return fit
+            raise
         sample = replace(sample, reduction=sample.reduction.sharded()) if devices else sample
     evidence = Evidence(sample, components and int(components), solver, int(seed), quantile and float(quantile))
     result = mle_result(evidence, "quantile" if quantile else dist, allow_unconverged)
@@ -92,3 +107,9 @@ def mle(
         # The summary's tests need every host. Running them now lets one host print it alone.
         result.summary()
     return result
+
+
+def _absorbed(*arguments: Any) -> MLEResult | None:
+    from censjax.estimators.censored.absorbed import absorbed_mle
+
+    return absorbed_mle(*arguments)

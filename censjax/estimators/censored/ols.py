@@ -13,6 +13,7 @@ from censjax.inputs.censored.regressors import CensoredRegressors
 from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.options import FitOptions, read_options
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.results.censored.ols import OLSResult
@@ -63,25 +64,29 @@ def ols(
         if value is not None and not applies:
             raise OptionError(f"{option}= has no effect with method={method or 'complete_case'!r} and these options.")
 
-    options = ModelOptions(formula, proxy=proxy, censoring=censoring, missing_codes=missing_codes)
+    options = ModelOptions(
+        formula, proxy=proxy, censoring=censoring, missing_codes=missing_codes, offset=shared.get("offset")
+    )
     specification = Specification(options, caller_scope())
     if specification.endogenous and method not in ("naive", "complete_case"):
         raise OptionError(
             "With a censored endogenous regressor, least squares has no consistent form. To see a biased 2SLS "
             'estimate, ask for method="naive" or method="complete_case".'
         )
-    sample, selection = prepare(specification, survey.table(data, missing_codes), survey, "free")
-    return ols_result(
-        Treatments(sample, substitute, known_mean, assume or "normal"), selection, method or "complete_case"
-    )
+    table, method = survey.table(data, missing_codes), method or "complete_case"
+    if parse_formula(formula).effects and not specification.endogenous:
+        from censjax.estimators.censored.absorbed import LeastSquaresWithin, can_absorb
+
+        if can_absorb(method, known_mean):
+            return LeastSquaresWithin.of(specification, table, survey, substitute, known_mean).result(method)
+    sample, selection = prepare(specification, table, survey, "free")
+    return ols_result(Treatments(sample, substitute, known_mean, assume or "normal"), selection, method)
 
 
 def ols_result(treatments: Treatments, selection: Selection, method: str) -> OLSResult:
     sample, data, regressor = treatments.sample, treatments.data, treatments.regressor
     lawless = method in ("complete_case", "naive")
     used = method if lawless or not data.complete.all() else "naive"
-    if used not in ("complete_case", "naive") and not treatments.is_plain:
-        raise FormulaError(f'method="{method}" is defined for one cens() regressor that enters linearly.')
     stated, names, dropped = treatments.stated(used, selection), [], []
     if used in ("dummy", "dummy_interacted") and stated is not None:
         design = treatments.dummy_design(used, stated)
@@ -119,8 +124,14 @@ def censoring_bias_test(
 ) -> Test:
     """The Hausman test that taking the limits for true values biases no coefficient, or none of `terms`."""
     survey, missing_codes = read_options(censoring_bias_test, shared)
-    specification = Specification(ModelOptions(formula), caller_scope())
+    specification = Specification(ModelOptions(formula, offset=shared.get("offset")), caller_scope())
     if specification.endogenous:
         raise FormulaError("This test rests on complete cases, which are inconsistent with an endogenous regressor.")
-    sample, _ = prepare(specification, survey.table(data, missing_codes), survey, "free")
-    return Treatments(sample).bias_contrast().test(sample.order if terms is None else terms)
+    table = survey.table(data, missing_codes)
+    if parse_formula(formula).effects:
+        from censjax.estimators.censored.absorbed import LeastSquaresWithin
+
+        contrast = LeastSquaresWithin.of(specification, table, survey).bias_contrast()
+    else:
+        contrast = Treatments(prepare(specification, table, survey, "free")[0]).bias_contrast()
+    return contrast.test(contrast.complete.names if terms is None else terms)

@@ -1,6 +1,7 @@
 """`sensitivity`: how an estimate moves with the censoring limit, or with the chance of independent censoring."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -11,10 +12,14 @@ from censjax.errors import DataError, OptionError, check_choice
 from censjax.estimators.censored.default import default_evidence
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.labelling import mle_result
+from censjax.inputs.censored.incidental import SmallGroupsError
 from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.options import FitOptions, read_options
+from censjax.inputs.survey import SurveyOptions
+from censjax.inputs.table import Table
 
 
 def sensitivity(
@@ -58,14 +63,19 @@ def sensitivity(
         raise OptionError("independent= takes probabilities from 0 to under 1.")
 
     options = ModelOptions(formula, family, missing, proxy, censoring, regressor_variance, error_variance)
-    table, scope = survey.table(data, missing_codes), caller_scope()
+    options, table, scope = (
+        replace(options, offset=shared.get("offset")),
+        survey.table(data, missing_codes),
+        caller_scope(),
+    )
     specification, rows = Specification(options, scope), []
     j, written = specification.limited(variable), specification.select(table, survey)
     for value in values.tolist():
         change: Any = {"independent": (j, value)} if option == "independent" else {"moved_limit": (j, option, value)}
         moved = Specification(replace(options, **change), scope)
         _refuse_uncovered_codes(written, moved.select(table, survey), j, value)
-        rows.append(_row(*prepare(moved, table, survey, "auto"), j, term))
+        absorbed = parse_formula(formula).effects and _absorbed_row(moved, table, survey, j, term)
+        rows.append(absorbed or _row(*prepare(moved, table, survey, "auto"), j, term))
     return pd.DataFrame(rows, index=pd.Index(values, name=option))
 
 
@@ -81,6 +91,21 @@ def _refuse_uncovered_codes(written: Selection, moved: Selection, j: int, value:
             )
 
 
+def _absorbed_row(
+    specification: Specification, table: Table, survey: SurveyOptions, j: int, term: str | None
+) -> dict[str, Any] | None:
+    """The default alone, if it absorbs the formula's effects."""
+    from censjax.estimators.censored.absorbed import absorbed_default
+
+    if (fit := absorbed_default(specification, table, survey)) is None:
+        return None
+    names, selection = tuple(fit.params.index), specification.select(table, survey)
+    own = specification.markers[j].name
+    check_choice("term", name := term or (own if own in names else names[0]), names)
+    censored = np.mean(selection.mask.select(selection.readings[j].side) != 0)
+    return {"censored": censored, "estimate": fit.params[name], "std_error": fit.bse[name], "law": fit.dist}
+
+
 def _row(sample: Sample, selection: Selection, j: int, term: str | None) -> dict[str, Any]:
     evidence = Evidence(sample)
     default = mle_result(default_evidence(evidence, selection), "auto")
@@ -92,7 +117,8 @@ def _row(sample: Sample, selection: Selection, j: int, term: str | None) -> dict
     for label, dist in (("normal", "normal"), ("complete_case", "free")):
         found = dict.fromkeys([label, f"{label}_std_error", "normal_llf"][: 2 + (dist == "normal")], np.nan)
         exists = dist == "normal" or (default.regressors and not sample.unanchored)
-        if exists and (fit := mle_result(evidence, dist, allow_unconverged=True)).converged:
-            found = dict(zip(found, (fit.params[name], fit.bse[name], fit.llf), strict=False))
+        with suppress(SmallGroupsError):
+            if exists and (fit := mle_result(evidence, dist, allow_unconverged=True)).converged:
+                found = dict(zip(found, (fit.params[name], fit.bse[name], fit.llf), strict=False))
         row |= found
     return row

@@ -15,6 +15,7 @@ from censjax.estimators.censored import proxies
 from censjax.estimators.censored.fitting import fit_model
 from censjax.estimators.censored.proxies import Proxy
 from censjax.estimators.least_squares import LinearFit, least_squares, sandwich
+from censjax.inputs.censored.incidental import require_large_groups
 from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.specification import Selection
@@ -71,6 +72,8 @@ class Treatments:
 
     def stated(self, method: str, selection: Selection) -> np.ndarray | None:
         """(n,) what a method reads from the table besides the model's columns: stand-ins, or the sides as recorded."""
+        if method not in ("complete_case", "naive") and not self.is_plain:
+            raise FormulaError(f'method="{method}" is defined for one cens() regressor that enters linearly.')
         if method in ("dummy", "dummy_interacted"):
             return selection.mask.select(selection.readings[0].side)
         if method == "substitute":
@@ -93,6 +96,14 @@ class Treatments:
             | dummies
             | {f"{a}:{b}": dummies[a] * controls[b] for a in dummies for b in controls}
         )
+
+    def stated_design(self, method: str, selection: Selection) -> NamedColumns:
+        """That of a method with dummies, or with stand-ins that are not estimated."""
+        stated = self.stated(method, selection)
+        assert stated is not None
+        if method in ("dummy", "dummy_interacted"):
+            return self.dummy_design(method, stated)
+        return self._design(np.where(self.x.side == 0, self.x.value, stated))
 
     def fitted(self, method: str, stated: np.ndarray | None, names: Sequence[str] = ()) -> tuple[LinearFit, np.ndarray]:
         """The fit, and each row's influence (k, n) through both steps. The dummy methods keep the columns `names`."""
@@ -153,6 +164,7 @@ class Treatments:
 
     @cached_property
     def _estimated(self) -> Proxy:
+        require_large_groups(self.sample.specification, self.data, len(self.x.value), "normal")
         if self.assume == "independent":
             return proxies.independent_proxy(self.sample)
         return proxies.normal_proxy(self._tobit)

@@ -28,17 +28,20 @@ def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
 
     fits: dict[str, Result] = {"validation": validation}
     notes = efficient.notes
-    if checks.two_stage:
+    if absorbed := validation._survey.absorbed:
+        notes += ("With absorbed effects, validation is 2SLS, and plain inverse-probability weighting is left out.",)
+    elif checks.two_stage:
         fits = {"2sls": linear_result(checks.two_stage, NuisanceOptions("drop"))} | fits
     else:
         notes += ("2SLS is left out, since it needs an instrument for each endogenous regressor.",)
     tests = []
     if efficient.missing_data:
-        fits |= {"ipw": sel(formula, data, missing="ipw", **options), "efficient": efficient}
+        fits |= {} if absorbed else {"ipw": sel(formula, data, missing="ipw", **options)}
+        fits["efficient"] = efficient
         with suppress(OptionError):
             tests.append(efficient.response_test())
             notes += ("2sls and validation use the complete cases, and are biased if that test's hypothesis fails.",)
-    else:
+    elif not efficient.rows.missing_share or not absorbed:
         notes += ("Nothing is missing, so the three forms of SEL are the same.",)
     return Comparison(
         title="Treatments of missing endogenous variables",

@@ -13,6 +13,7 @@ from censjax.estimators.moments.linear import fit_linear
 from censjax.estimators.moments.nuisance import NuisanceOptions, estimate_nuisance
 from censjax.estimators.moments.systems import Systems
 from censjax.inputs.formula.expressions import caller_scope
+from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.moments.bandwidths import Bandwidth, Smoothing
 from censjax.inputs.moments.function_model import RowCallable, read_function_model
 from censjax.inputs.moments.linear_model import LinearModel, read_linear_model
@@ -44,7 +45,7 @@ def sel(
     """Fit a conditional moment restriction. Missing outcomes and endogenous regressors are modelled, not dropped.
 
     Args:
-        model: a formula such as "y ~ w + [x ~ z]", or a JAX function of the parameters and one row's
+        model: a formula such as "y ~ w + [x ~ z] | person", or a JAX function of the parameters and one row's
             values that returns a scalar or a vector.
         data: a pandas, polars or Arrow frame, or a dict of columns.
         given: for a function, the exogenous columns, given which its mean is zero.
@@ -84,6 +85,8 @@ def sel(
 
     with fitting():
         if callable(model):
+            if shared.get("offset") is not None:
+                raise OptionError("offset= belongs to a formula. Add the offset inside your function.")
             function, sample = read_function_model(model, start, given, table, auxiliary, survey, missing != "drop")
             with function.moment.blamed_if_not_smooth():
                 solved = solve_function(function, sample, smoothing, options, engine)
@@ -94,7 +97,15 @@ def sel(
             return fit
         if given is not None or start is not None:
             raise OptionError("given and start belong to a moment function. A formula implies both.")
-        read, sample = read_linear_model(model, table, caller_scope(), auxiliary, survey, missing != "drop")
+        formula, scope = parse_formula(model).less(shared.get("offset")), caller_scope()
+        if formula.effects:
+            from censjax.estimators.moments.absorbed import absorbed_sel, with_dummies
+
+            smooths = moments == "conditional" or smoothed or divergence != "empirical" or nuisance == "kernel"
+            if not smooths and missing != "ipw":
+                return absorbed_sel(formula, table, scope, auxiliary, survey, options)
+            formula = with_dummies(formula, table, survey)
+        read, sample = read_linear_model(formula, table, scope, auxiliary, survey, missing != "drop")
         curves = nuisance_fit = None
         if sample.incomplete:
             curves = Systems(read, sample, None).curves()

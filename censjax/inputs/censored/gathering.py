@@ -145,6 +145,8 @@ class SortedRows:
                 block.columns["scramble"] = random.random(len(raw.weights))
             if not raw.pattern.complete and self._specification.options.missing == "keep":
                 block.columns["missing"] = 1.0 * raw.x.missing.any(axis=0)
+            if self._data.offset is not None:
+                block.columns["offset"] = self._data.offset[raw.positions]
             if self._data.limits[-1] and self._model.family.has_units:
                 block = scaling.with_limits(block, raw.y.value, self._data.ends(-1, raw.positions))
             order = np.eye(self._model.regressors)[np.argsort(raw.pattern.regressors, kind="stable")]
@@ -203,6 +205,8 @@ class SortedRows:
             if column != "Intercept"
         ]
         pooled = np.vstack([*features, self._model.family.guess(raw.y, shapes.spread[-1]), *products, raw.plain[1:]])
+        if self._data.offset is not None:
+            pooled[len(features)] -= self._data.offset[raw.positions]
         pooled *= np.sqrt(raw.weights if kept is True else raw.weights * kept)
         return pooled
 

@@ -46,6 +46,7 @@ class Observations:
         equations: each design, named as in `Model`.
         instruments: the columns of `theta` that the outcome's equation excludes.
         held: the columns that control for a regressor's limits, with that regressor's name. The user sees none.
+        offset: (n,) what is added to the outcome's index, or None.
     """
 
     names: tuple[str, ...]
@@ -58,6 +59,7 @@ class Observations:
     notes: tuple[str, ...]
     held: dict[str, str]
     raw: RawRows
+    offset: np.ndarray | None = None
 
     @property
     def y(self) -> Recorded:

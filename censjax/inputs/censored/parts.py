@@ -40,7 +40,7 @@ class _PartSurvey(SurveyOptions):
 
     mean_weight: float = 1.0
 
-    def read(self, table: Table, mask: RowMask) -> Survey:
+    def read(self, table: Table, mask: RowMask, absorbing: bool = False) -> Survey:
         weights = self.raw_weights(table, mask) / self.mean_weight
         return Survey(weights, self.weights, None, self.cov_type, None, mask.keep, table.index, "")
 

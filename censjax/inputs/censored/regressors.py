@@ -12,9 +12,13 @@ from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.specification import Specification
 from censjax.inputs.formula.design import NamedColumns, require_finite
+from censjax.inputs.rank import relation_gap
 from censjax.inputs.regressors import EncodedRows, Typical
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Column, Table
+
+# A gap below this share of a column's size is rounding.
+_TIED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,12 @@ class CensoredRegressors:
     def observations(self, data: Any, outcome: bool) -> Observations:
         """The rows of `data`, which need an `outcome` only if that is true, or with None the fitted rows."""
         if data is not None:
-            return self.specification.encode(
-                self.specification.select(self.table(data), SurveyOptions(), fitting=False, outcome=outcome)
-            )
+            selection = self.specification.select(self.table(data), SurveyOptions(), fitting=False, outcome=outcome)
+            found = self.specification.encode(selection)
+            if self.sample and self.sample.separated and (unknown := _singled_out(self.sample, found)).any():
+                selection.mask.drop_among_kept(unknown, "a regressor that was dropped for separation singles it out")
+                return self.specification.encode(selection)
+            return found
         assert self.sample is not None
         if self.sample.reduction.source is not None:
             raise OptionError(
@@ -56,7 +63,8 @@ class CensoredRegressors:
     def encode(self, data: Any, outcome: bool) -> EncodedRows:
         found = self.observations(data, outcome)
         columns = self._columns([x.value for x in found.variables[:-1]], found.equations)
-        return EncodedRows(found.survey.kept, found.survey.labels, columns, found.complete | self.as_recorded, found.y)
+        known, offset = found.complete | self.as_recorded, 0.0 if found.offset is None else found.offset
+        return EncodedRows(found.survey.kept, found.survey.labels, columns, known, found.y, offset)
 
     def design(self, columns: Mapping[str, Column], rows: int) -> NamedColumns:
         specification = self.specification
@@ -71,3 +79,14 @@ class CensoredRegressors:
     def _columns(self, x: Sequence[np.ndarray], equations: Mapping[str, NamedColumns]) -> NamedColumns:
         dummies = {name: np.zeros_like(x[0]) for name in self.dummies}
         return equations["gamma"] | dummies | self.specification.shapes.columns(x, equations)
+
+
+def _singled_out(sample: Sample, data: Observations) -> np.ndarray:
+    """(n,) the new rows in which a dropped control breaks the tie to the others that it had in the fitted rows."""
+    fitted, new = sample.data.equations["gamma"], data.equations["gamma"]
+    both, unknown = {name: np.r_[fitted[name], new[name]] for name in fitted}, np.zeros(len(data.complete), dtype=bool)
+    among = np.r_[np.ones(len(sample.data.complete), dtype=bool), unknown]
+    for name in fitted.keys() - {*sample.names["gamma"], *data.held}:
+        gap = relation_gap(name, both, among)[~among]
+        unknown |= np.abs(gap) > _TIED * np.abs(both[name]).max()
+    return unknown

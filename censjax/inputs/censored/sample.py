@@ -14,6 +14,7 @@ from censjax.core.likelihood.search import NEVER_CENSORED
 from censjax.inputs.censored import identification
 from censjax.inputs.censored.gathering import Moments, SortedRows
 from censjax.inputs.censored.identification import Names, Separation
+from censjax.inputs.censored.incidental import bias_notes, require_large_groups
 from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.specification import Selection, Shapes, Specification
 from censjax.inputs.formula.design import NamedColumns
@@ -174,6 +175,7 @@ def assemble(
     """
     counts = counts or (int(data.complete.sum()), len(data.complete))
     among_complete = fits_complete_cases(dist, *counts, specification)
+    require_large_groups(specification, data, counts[not among_complete], "free" if among_complete else "normal")
     rows = SortedRows(specification, data, model_of(specification, {}))
     moments = measure(rows, among_complete)
     identification.check_counts(specification, data, moments)
@@ -193,7 +195,7 @@ def assemble(
     enough = among_complete or not are_few(moments.complete_rows, moments.rows, specification)
     on_complete = among_complete and not unanchored, enough and not unanchored
     scaling, start = scaled(model, shapes, everyone, complete, on_complete, moments.kinds[:, 0] / moments.rows)
-    data = replace(data, notes=(*data.notes, *notes))
+    data = replace(data, notes=(*data.notes, *notes, *bias_notes(specification, counts[not among_complete])))
     sample = Sample(specification, data, model, names, moments, everyone, scaling, start, unanchored, Reduction(()))
     return replace(sample, reduction=Reduction(sample.pack(rows)), on_complete=on_complete)
 

@@ -37,11 +37,13 @@ from censjax.inputs.formula.markers import Marker, Reading
 from censjax.inputs.formula.names import free_names
 from censjax.inputs.formula.syntax import (
     INTERCEPT,
+    Effect,
     Formula,
     Terms,
     expression_of,
     expressions,
     parse_formula,
+    parse_offset,
     parse_right_side,
 )
 from censjax.inputs.limits import check_size
@@ -68,6 +70,7 @@ class ModelOptions:
         independent: a variable's number, and a fixed probability of its independent censoring.
         as_recorded: take limits and the middles of brackets for true values.
         hold_limits: control for the regressors' limits if they differ by row, as complete cases need.
+        absorbed: the effects that the designs leave out. Any others in the formula get dummies.
     """
 
     formula: str
@@ -82,6 +85,8 @@ class ModelOptions:
     independent: tuple[int, float] | None = None
     as_recorded: bool = False
     hold_limits: bool = False
+    offset: str | None = None
+    absorbed: tuple[Effect, ...] = ()
 
 
 class Selection(NamedTuple):
@@ -136,12 +141,15 @@ class Specification:
     Attributes:
         markers: by number, each regressor's on the scale of its law, and the outcome's if it has one.
         count: K, the number of regressors that have a law. It is also the outcome's number.
+        offset: its term. In a linear model there is none, since it has been taken from the outcome.
     """
 
     def __init__(self, options: ModelOptions, scope: Scope) -> None:
         check_choice("missing", options.missing, ("drop", "keep"))
         self.options, self.family, self.encoder = options, family_named(options.family), Encoder(scope)
-        self.formula = formula = parse_formula(options.formula)
+        linear, written = self.family.has_units, parse_formula(options.formula)
+        self.formula = formula = written.less(options.offset if linear else None).absorbing(options.absorbed)
+        self.offset = () if linear or options.offset is None else (parse_offset(options.offset),)
         self._uses = _uses(formula, scope)
         by_variable = defaultdict(list)
         for marker in self._uses.values():
@@ -200,7 +208,7 @@ class Specification:
     def plain_terms(self) -> Terms:
         """The uncensored factors of every right side."""
         own = [Term([f]) for term in self.formula.regressors for f in term.factors if f not in self._uses]
-        return (*own, *self.formula.instruments, *(term for terms in self._sides.values() for term in terms))
+        return (*own, *self.formula.instruments, *self.offset, *(t for terms in self._sides.values() for t in terms))
 
     @property
     def names(self) -> set[str]:
@@ -235,7 +243,7 @@ class Specification:
         for own in (m.variable.columns(table, scope) for m in markers.values() if not isinstance(m, Bracket)):
             if len(own) == 1 and own[0] in left | right | others:
                 raise FormulaError(f"{own[0]!r} is censored, so it cannot also appear outside cens().")
-        survey.drop_unusable(table, mask)
+        survey.drop_unusable(table, mask, self.formula.effects)
         if (moved := self.options.moved_limit) and moved[0] in markers:
             markers[moved[0]] = markers[moved[0]].with_limit(*moved[1:])
         keep = self.options.missing == "keep"
@@ -274,7 +282,10 @@ class Specification:
             variables = [Recorded.of(variable.value) for variable in variables]
         limits = tuple(marked[j][1] if j in marked else () for j in range(self.count + 1))
         held = self._limit_controls(selection, variables, limits, learning)
-        equations, instruments = self._equations(columns, join(held.values()), mask.count, learning)
+        offset = join(encoder.design(self.offset, columns, mask.count).values()) if self.offset else {}
+        if learning and self.offset and (len(offset) != 1 or encoder.level_count(*self.offset) > 1):
+            raise OptionError(f"offset must give one number for each row, and {self.options.offset} does not.")
+        equations, instruments = self._equations(columns, join(held.values()), offset, mask.count, learning)
         if learning:
             require_moderate(join(equations.values()))
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
@@ -282,7 +293,7 @@ class Specification:
             notes += binary_outcome_notes(names[-1], variables[-1].value)
         whose = {column: name for name, design in held.items() for column in design}
         about = survey, rows, notes, whose, RawRows(columns, selection.readings, mask.keep)
-        return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about)
+        return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about, *offset.values())
 
     def outcome_designs(self, columns: dict[str, Column], rows: int) -> dict[str, NamedColumns]:
         """The controls, and what multiplies each shape, from some raw columns."""
@@ -330,7 +341,7 @@ class Specification:
         return Shapes(centre, spread, curves, np.array(reader.knots), reader.stated)
 
     def _equations(
-        self, columns: dict[str, Column], held: NamedColumns, rows: int, learning: bool
+        self, columns: dict[str, Column], held: NamedColumns, offset: NamedColumns, rows: int, learning: bool
     ) -> tuple[dict[str, NamedColumns], tuple[str, ...]]:
         """The design of each equation, and the names of the excluded instruments."""
 
@@ -343,7 +354,7 @@ class Specification:
         equations["gamma"] |= held
         instruments = design(self.formula.instruments, True) if self.endogenous else {}
         # The law of the hidden values must be that given every uncensored variable of the outcome's equation.
-        given = {"Intercept": np.broadcast_to(1.0, rows)} | join(equations.values())
+        given = {"Intercept": np.broadcast_to(1.0, rows)} | join(equations.values()) | offset
         excluded = {name: column for name, column in instruments.items() if name not in given}
         equations |= dict.fromkeys(["theta"] * bool(self.count) + ["eta"] * bool(self.mixed), given | excluded)
         for name, terms in self._sides.items():

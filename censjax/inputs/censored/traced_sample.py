@@ -34,12 +34,14 @@ class Records(NamedTuple):
     variables: tuple[Recorded, ...]
     columns: NamedColumns
     ends: tuple[Array, Array] | None
+    offset: Array | None
 
     @classmethod
     def of(cls, sample: Sample, data: Observations) -> "Records":
         variables = tuple(x._replace(value=namespace(x).where(x.missing, 0.0, x.value)) for x in data.variables)
         columns = {name: data.equations[key][name] for key, names in sample.names.items() for name in names}
-        return cls(variables, columns, data.ends(-1) if data.limits[-1] and sample.model.family.has_units else None)
+        ends = data.ends(-1) if data.limits[-1] and sample.model.family.has_units else None
+        return cls(variables, columns, ends, data.offset)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ def traced_sample(
     features = jnp.array([jnp.ones(count), *model.features(x.guess(), {"knots": shapes.knots})])
     pairs = zip(shapes.matrix @ features, shapes.names, strict=True)
     terms = jnp.array([shape * records.columns.get(by, 1.0) for shape, names in pairs for by in names])
-    whole = Columns(features, model.family.guess(y, shapes.spread[-1]), terms.reshape(-1, count), designs)
+    offset = {} if records.offset is None else {"offset": records.offset}
+    guess = model.family.guess(y, shapes.spread[-1]) - offset.get("offset", 0.0)
+    whole = Columns(features, guess, terms.reshape(-1, count), designs)
     everyone, complete = (
         jax.tree.map(safe_root(own).__mul__, whole) for own in (weights, weights * ~x.hidden.any(axis=0))
     )
@@ -115,6 +119,7 @@ def traced_sample(
             Row.of(model, pattern),
         )
         block = scaling.with_limits(block, y.value, records.ends) if records.ends else block
+        block.columns.update(offset)
         if model.regressors > 1:
             order = jnp.argsort(x.hidden, axis=0, stable=True)
             block.columns["order"] = 1.0 * (order[:, None] == np.arange(model.regressors)[:, None])
@@ -127,7 +132,9 @@ def traced_sample(
     equations = {key: {name: records.columns[name] for name in names} for key, names in sample.names.items()}
     traced = replace(
         sample,
-        data=replace(sample.data, variables=records.variables, equations=equations, survey=survey),
+        data=replace(
+            sample.data, variables=records.variables, equations=equations, survey=survey, offset=records.offset
+        ),
         moments=Moments({}, counts, totals, weights @ weights, sample.moments.kinds),
         everyone=everyone,
         scaling=scaling,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from censjax.inputs.formula.evaluation import State, has_learnt
 from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.markers import Marker, Reading
 from censjax.inputs.formula.monotone import Transform
-from censjax.inputs.formula.syntax import Terms
+from censjax.inputs.formula.syntax import Terms, expressions
 from censjax.inputs.rows import RowMask
 from censjax.inputs.table import Column, Table
 
@@ -72,6 +73,11 @@ class Encoder:
     def state(self, key: str) -> State:
         """What the expression with this key has learnt."""
         return self._memory.get(key, {})
+
+    def level_count(self, term: Term) -> int:
+        """The combinations of levels in a term that has been evaluated, which is 1 if it holds no category."""
+        codings = (self.state(factor.code).get("coding", {}) for factor in expressions([term]))
+        return prod(len(coding["levels"]) for coding in codings if coding.get("levels") is not None)
 
     def splines(self, key: Expression | str) -> list[Spline]:
         """The bases in an expression that has been evaluated."""

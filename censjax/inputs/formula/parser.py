@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -15,12 +16,23 @@ from censjax.inputs.formula.expressions import Expression
 from censjax.inputs.formula.names import NAME_OR_TEXT, alias, unaliased
 from censjax.inputs.limits import check_size
 
+MISPLACED_BAR = "A | comes once, before the absorbed effects. Write instruments in brackets: y ~ w + [x ~ z] | person."
+
 
 def parse_terms(text: str) -> Any:
     """formulaic's structure of aliased terms, for `written_terms` to translate."""
     if not isinstance(text, str):
         raise FormulaError(f"A formula must be a string such as 'y ~ x', not {type(text).__name__}.")
     return _parse(text)
+
+
+def split_at(text: str, sign: str) -> list[str]:
+    """The parts of a formula between the places where a sign stands outside all brackets and quotes."""
+    hidden, depth, cuts = NAME_OR_TEXT.sub(lambda match: " " * len(match[0]), text), 0, [-1]
+    for place, character in enumerate(hidden):
+        depth += (character in "([{") - (character in ")]}")
+        cuts += [place] * (character == sign and not depth)
+    return [text[start + 1 : end] for start, end in pairwise([*cuts, len(text)])]
 
 
 def written_terms(aliased: Iterable[Term]) -> tuple[Term, ...]:
@@ -54,7 +66,7 @@ def _parse(text: str) -> Any:
 def _aliased(token: Token) -> str:
     text = unaliased(token.token)
     if token.kind is Token.Kind.OPERATOR and "|" in text:
-        raise FormulaError("A formula has no | part. Write instruments as y ~ w + [x ~ z], and fixed effects as C(g).")
+        raise FormulaError(MISPLACED_BAR)
     if text == ".":
         raise FormulaError("A formula has no . for all the other columns. Name each of them.")
     if token.kind is Token.Kind.PYTHON and text.startswith("."):

@@ -16,11 +16,12 @@ from censjax.inputs.binary import binary_outcome_notes
 from censjax.inputs.formula.design import NamedColumns, join, needed, require_moderate
 from censjax.inputs.formula.encoder import Encoder
 from censjax.inputs.formula.expressions import Expression, Scope
-from censjax.inputs.formula.syntax import Formula, Terms, expressions, parse_formula
+from censjax.inputs.formula.syntax import Formula, Terms, expressions
 from censjax.inputs.moments.basis import mixed
 from censjax.inputs.moments.conditioning import FEW_VALUES, Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant, singled_out
+from censjax.inputs.rows import RowMask
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Column, MissingCodes, Table, take
 
@@ -81,22 +82,24 @@ class LinearModel:
 
 
 def read_linear_model(
-    text: str,
+    formula: Formula,
     table: Table,
     scope: Scope,
     auxiliary: Sequence[str] | str | None,
     survey: SurveyOptions,
     keep_missing: bool,
+    narrowed: Callable[[RowMask], RowMask] = lambda mask: mask,
 ) -> tuple[LinearModel, MomentData]:
-    formula = parse_formula(text)
+    """The formula's effects are left to the caller, whose `narrowed` may drop more rows for them."""
     if not formula.regressors:
         raise FormulaError("The formula has no regressor.")
     encoder = Encoder(scope)
     raw, required, modelled = raw_columns(formula, encoder, table)
     rows = MomentRows(table, required, modelled, auxiliary, survey, keep_missing)
+    rows.mask = narrowed(rows.mask)
     while (read := _read(formula, raw, rows, table, encoder.restarted())) is None:
         pass
-    return replace(read[0], text=text, missing_codes=table.missing_codes), read[1]
+    return replace(read[0], text=formula.text, missing_codes=table.missing_codes), read[1]
 
 
 def raw_columns(formula: Formula, encoder: Encoder, table: Table) -> tuple[dict[str, Column], ...]:

@@ -123,7 +123,7 @@ class TracedDesign:
             mask.drop(jnp.isin(table.columns[name], values))
         return mask
 
-    def drop_unusable(self, table: TracedTable, mask: TracedMask) -> None:
+    def drop_unusable(self, table: TracedTable, mask: TracedMask, effects: Sequence = ()) -> None:
         options, weights = table.vocabulary.source.options, self._weights(table)
         mask.drop(jnp.isnan(weights) | (weights == 0))
         mask.drop_missing({name: table.numbers(name, measured=False) for name in options.id_columns})

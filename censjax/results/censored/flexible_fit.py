@@ -151,6 +151,7 @@ class FlexibleFit:
         # A binary outcome is packed as the side of zero on which its latent value lies.
         latent = rows.pattern.outcome and not linear
         columns = {"x": block.columns["x"], "y": 1.0 * (block.columns["y_side"] > 0) if latent else block.columns["y"]}
+        columns |= {name: column for name, column in block.columns.items() if name == "offset"}
         for j, own in zip((law.conditioning.variable for law in self.laws), blocks, strict=True):
             designs[f"{j}:series"] = own.designs["series"]
             columns |= {f"{j}:{name}": column for name, column in own.columns.items()}

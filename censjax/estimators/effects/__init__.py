@@ -1,0 +1,1 @@
+"""Fits with absorbed effects. Nothing here is imported until a formula has some."""
