@@ -7,9 +7,10 @@ import numpy as np
 from censjax.core.solve.newton import equilibrate
 
 
-def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int) -> np.ndarray:
-    """A square matrix whose rows have the same cross-products as the rows of some blocks (K, B) side by side."""
-    scaled, scale = equilibrate(sum((block @ block.T for block in blocks()), np.zeros((columns, columns))))
+def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int, gram: np.ndarray | None = None) -> np.ndarray:
+    """A square matrix whose rows have the same cross-products, `gram`, as those of some blocks (K, B) side by side."""
+    gram = sum((block @ block.T for block in blocks()), np.zeros((columns, columns))) if gram is None else gram
+    scaled, scale = equilibrate(gram)
     curvature, axes = np.linalg.eigh(scaled)
     if curvature[0] > 1e-7:
         return scale[:, None] * axes * np.sqrt(curvature)

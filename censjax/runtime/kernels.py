@@ -7,21 +7,26 @@ columns, and NumPy forms the matrix products. The results for a block of JAX arr
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from censjax.core.arrays import namespace, to_numpy
-from censjax.core.likelihood import assembler
+from censjax.core.likelihood import assembler, stacked
 from censjax.core.likelihood.assembler import Block, ParameterLayout, RowFunction
 from censjax.runtime.programs import Program
+from censjax.runtime.reduction import Run
 
 _values = Program(assembler.row_values, 2)
 _slopes = Program(assembler.row_slopes, 2)
 _terms = Program(assembler.row_terms, 2)
+_run_sum = Program(stacked.run_sum, 4)
 
-# These also compile the matrix products, for one shape of the designs. Only very many rows repay that.
-fused_derivatives = Program(assembler.block_derivatives, 2)
-fused_gradient = Program(assembler.block_gradient, 2)
+
+def run_sum(function: Callable, row: RowFunction, layout: ParameterLayout, params: np.ndarray, run: Run) -> np.ndarray:
+    """Add up a function of the assembler's over some blocks, in one call.
+
+    This also compiles the matrix products, for one shape of the designs. Only very many rows repay that.
+    """
+    return np.asarray(_run_sum(function, row, layout, run.size, params, run.rows, run.length))
 
 
 def block_values(function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
@@ -36,13 +41,18 @@ def block_scores(row: RowFunction, layout: ParameterLayout, params: np.ndarray, 
     return assembler.scores_of(_run(_slopes, row, layout, params, block), layout, block)
 
 
+def block_terms(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
+    """`assembler.row_terms` at some parameters."""
+    return _run(_terms, row, layout, params, block)
+
+
 def block_derivatives(row: RowFunction, layout: ParameterLayout, params: np.ndarray, block: Block) -> np.ndarray:
     """The weighted sum of `row` over a block, with its derivatives, packed as `assembler.unpack` reads them."""
-    terms = _run(_terms, row, layout, params, block)
+    terms = block_terms(row, layout, params, block)
     if not layout.wide:
         # Most of a small sample's block is padding, which the matrix products can skip.
-        real = slice(np.flatnonzero(block.weights).max(initial=0) + 1)
-        terms, block = jax.tree.map(lambda array: array[..., real], (terms, block._replace(columns={}, shared={})))
+        real = len(block.weights) - np.argmax(block.weights[::-1] != 0)
+        terms, block = {key: term[:real] for key, term in terms.items()}, block.cut(slice(real))
     # Like compiled code, the solver looks for NaN and inf in the result.
     with np.errstate(all="ignore"):
         return assembler.assembled(terms, layout, block)

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, is_traced, like, on_accelerator, to_numpy
+from censjax.core.arrays import Array, is_traced, like, namespace, on_accelerator, to_numpy
 from censjax.core.inference.sandwich import bread, flat_directions
+from censjax.core.likelihood import assembler
 from censjax.core.likelihood.assembler import Block, ParameterLayout, unpack
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.rows import Row
@@ -18,16 +19,14 @@ from censjax.core.likelihood.search import FLAT, NOISY_ROWS, climb
 from censjax.core.likelihood.stacked import StackedLikelihood
 from censjax.core.solve.implicit import follow
 from censjax.core.solve.newton import Derivatives, Solution, Status, maximise_sum, with_secant_hessian
-from censjax.runtime.devices import sum_over_devices
+from censjax.runtime.devices import in_threads, sum_over_devices
 from censjax.runtime.forks import computing
-from censjax.runtime.kernels import block_derivatives, block_scores, fused_derivatives, fused_gradient
-from censjax.runtime.reduction import Group, Reduction
+from censjax.runtime.kernels import block_derivatives, block_scores, block_terms, run_sum
+from censjax.runtime.reduction import Group, Reduction, Run
 
 T = TypeVar("T")
 
 _PILOT_BLOCKS = 6
-# From this many rows on, programs that are compiled for the designs' own widths repay their compilation.
-_MANY_ROWS = 80_000
 # A pilot is off by its sampling error anyway, so its tolerance is this much looser.
 _ROUGHLY = 1e9
 # The last secant step, which is not checked, gains more than this factor.
@@ -51,7 +50,7 @@ class Likelihood:
                 with computing():
                     total += np.asarray(part.stacked.packed(params))
             else:
-                total += part._sum(fused_derivatives if part._is_large else block_derivatives, params)
+                total += part._derivatives(params)
         return Derivatives(*unpack(self.reduction.total(total), self.layout))
 
     def row(self, pattern: Pattern) -> Row:
@@ -100,7 +99,26 @@ class Likelihood:
 
     def scores(self, params: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each block's weighted scores (p, B) with its positions, as `sandwich.meat` takes them."""
-        return self.each_block(lambda row, block: block_scores(row, self.layout, params, block))
+        return self.each_block(lambda row, block: self.block_scores(row, params, block))
+
+    def score_products(self, params: np.ndarray) -> np.ndarray | None:
+        """The cross-products (p, p) of this host's scores, if there are rows enough to compile a pass for them."""
+        if not self._is_large or self.reduction.source or self.reduction.on_devices:
+            return None
+        return self._over_runs(assembler.block_products, params)
+
+    def block_scores(self, row: Row, params: np.ndarray, block: Block) -> np.ndarray:
+        """(p, B). A small sample takes them from the search's own program, and so compiles no other."""
+        if self._is_large or namespace(block.weights) is not np:
+            return block_scores(row, self.layout, params, block)
+        slopes = assembler.slopes_among(block_terms(row, self.layout, params, block), self.layout)
+        return assembler.scores_of(slopes, self.layout, block)
+
+    def scores_and_roots(self, row: Row, params: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The scores (p, B) of rows that show every regressor, and their `assembler.information_root`."""
+        terms = block_terms(row, self.layout, params, block)
+        scores = assembler.scores_of(assembler.slopes_among(terms, self.layout), self.layout, block)
+        return scores, assembler.information_root(terms, self.layout, block)
 
     def thinned(self, blocks: int) -> "Likelihood":
         return replace(self, reduction=self.reduction.thinned(blocks))
@@ -150,36 +168,42 @@ class Likelihood:
 
     @property
     def _is_large(self) -> bool:
-        """A subsample counts as its whole sample, so that the two share their programs."""
-        return sum(g.factor * len(g.blocks) * len(g.blocks[0].weights) for g in self.reduction.groups) > _MANY_ROWS
+        return any(group.runs for group in self.reduction.groups)
 
     def _gradients_pay(self) -> bool:
         """Whether Hessians cost so much more than gradients that it is worth compiling those for each group."""
         costly = self.layout.size >= 24 or len(self.layout.indices) >= 4 * max(len(self.groups), 2)
-        on_one_cpu = not (self.reduction.source or self.reduction.on_devices)
+        on_one_cpu = self._is_large and not (self.reduction.source or self.reduction.on_devices)
         return on_one_cpu and costly and self.block_count > 8 * _PILOT_BLOCKS
 
     def _first_order(self, params: np.ndarray) -> tuple[float, np.ndarray]:
-        packed = self._sum(fused_gradient, params)
+        packed = self._over_runs(assembler.block_gradient, params)
         return packed[0], packed[1:]
 
     def _rule_of(self, row: Row) -> dict[str, np.ndarray]:
         """Only a row with an integral gets the rule, so that no other need compile again for a finer one."""
         return self.rule if row.approximate else {}
 
-    def _sum(self, function: Callable[..., Array], params: np.ndarray) -> Any:
+    def _derivatives(self, params: np.ndarray) -> np.ndarray:
+        if self._is_large:
+            return self._over_runs(assembler.block_derivatives, params)
+
         def of_block(group: Group, place: int) -> Array:
+            row, block = self.row(group.pattern), group.blocks[place]
+            parts = self._fitting_the_cache(Run(block.sharing(self._rule_of(row)), len(block.weights), 1)).blocks()
+            found = (block_derivatives(row, self.layout, params, part) for part in parts if part.weights.any())
+            return group.factor * sum(found)
+
+        return sum(self.reduction.map(of_block, self.counts), np.zeros(()))
+
+    def _over_runs(self, function: Callable[..., Array], params: np.ndarray) -> np.ndarray:
+        def of_run(group: Group, run: Run) -> np.ndarray:
             row = self.row(group.pattern)
-            block = group.blocks[place].sharing(self._rule_of(row))
-            # A mixture differentiates each component in many directions, so only smaller blocks fit the cache.
-            parts = _in_eighths(block) if self.layout.wide and self.model.is_mixture else [block]
-            return group.factor * sum(np.asarray(function(row, self.layout, params, part)) for part in parts)
+            run = self._fitting_the_cache(run._replace(rows=run.rows.sharing(self._rule_of(row))))
+            return group.factor * run_sum(function, row, self.layout, params, run)
 
-        return sum(self.reduction.map(of_block, self.counts))
+        return sum(in_threads(of_run, [(group, run) for group in self.groups for run in group.runs]), np.zeros(()))
 
-
-def _in_eighths(block: Block) -> Iterator[Block]:
-    size = max(len(block.weights) // 8, 16)
-    for first in range(0, np.count_nonzero(block.weights), size):
-        part = jax.tree.map(lambda array, first=first: array[..., first : first + size], block._replace(shared={}))
-        yield part.sharing(block.shared)
+    def _fitting_the_cache(self, run: Run) -> Run:
+        """A mixture differentiates each component in many directions, so it needs smaller blocks."""
+        return run.in_eighths() if self.layout.wide and self.model.is_mixture else run

@@ -1,6 +1,7 @@
 """Keeps censjax's own compiled programs between processes, so that they need neither tracing nor compiling."""
 
 import hashlib
+import inspect
 import os
 import pickle
 import platform
@@ -56,7 +57,7 @@ class Program:
 
     def _found(self, arguments: tuple[Any, ...], shapes: str) -> Callable[..., Any]:
         try:
-            words = [_described((self._jitted.__wrapped__, *arguments[: self._static])), shapes, _machine()]
+            words = [_described((self._jitted, *arguments[: self._static])), shapes, _machine()]
         except _ForeignCodeError:
             return self._jitted.lower(*arguments).compile()
         words += [os.environ.get("XLA_FLAGS", ""), *(str(jax.config.values.get(name)) for name in _SETTINGS)]
@@ -88,6 +89,7 @@ def _described(value: Any) -> str:
     """Words that are the same in every process for the same static argument, and differ for any other."""
     if value is None or isinstance(value, str | int | float | np.number | np.bool_):
         return repr(value)
+    value = inspect.unwrap(value)
     kind = value if isinstance(value, FunctionType | type) else type(value)
     name = f"{kind.__module__}.{kind.__qualname__}"
     if kind is not tuple and (not name.startswith("censjax.") or "<" in name):

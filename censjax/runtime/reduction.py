@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import starmap
+from itertools import accumulate, starmap
 from operator import itemgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,25 @@ from censjax.runtime.forks import computing
 T = TypeVar("T")
 
 
+MANY_ROWS = 80_000
+"""From this many rows on, programs that are compiled for the designs' own widths repay their compilation."""
+
+
+class Run(NamedTuple):
+    """Blocks side by side, of which the first `length` hold rows. One call serves them all."""
+
+    rows: Block
+    size: int
+    length: int
+
+    def blocks(self) -> list[Block]:
+        return [self.rows.cut(slice(place * self.size, (place + 1) * self.size)) for place in range(self.length)]
+
+    def in_eighths(self) -> "Run":
+        size = max(self.size // 8, 16)
+        return Run(self.rows, size, self.length * self.size // size)
+
+
 @dataclass(frozen=True)
 class Group:
     """Rows of one pattern, in blocks of NumPy arrays, with each block's positions in the sample.
@@ -27,6 +46,7 @@ class Group:
     Attributes:
         factor: how many of the sample's rows each of these stands for.
         sharded: whether passes split the blocks over this host's devices.
+        runs: the same blocks again, if the sample has `MANY_ROWS`.
     """
 
     pattern: Pattern
@@ -34,11 +54,19 @@ class Group:
     positions: Sequence[np.ndarray]
     factor: float = 1.0
     sharded: bool = False
+    runs: Sequence[Run] = ()
+
+    def first(self, count: int) -> "Group":
+        """At most so many blocks, which stand for them all."""
+        left = accumulate((-run.length for run in self.runs), initial=count)
+        runs = [run._replace(length=min(run.length, n)) for run, n in zip(self.runs, left, strict=False) if n > 0]
+        factor = self.factor * max(len(self.blocks) / count, 1.0)
+        return Group(self.pattern, self.blocks[:count], self.positions[:count], factor, runs=runs)
 
     @cached_property
     def stacked(self) -> tuple[Block, Array]:
         """The blocks and their positions along a first axis. This is the one copy that goes to the devices."""
-        count, run = _runs(len(self.blocks), jax.local_device_count() if self.sharded else 1)
+        count, run = _joins(len(self.blocks), jax.local_device_count() if self.sharded else 1)
         blocks = [block._replace(weights=self.factor * block.weights, shared={}) for block in self.blocks]
         blank = blocks[0]._replace(weights=0 * blocks[0].weights), self.positions[0]
         pairs = [*zip(blocks, self.positions, strict=True), *[blank] * (count * run - len(blocks))]
@@ -69,11 +97,11 @@ class Group:
         return namespace(self.blocks[0].weights) is not np
 
     def __getstate__(self) -> dict[str, Any]:
-        # Device arrays would lose their 64 bits if unpickled in 32-bit mode.
-        return {name: value for name, value in vars(self).items() if name != "stacked"}
+        # Device arrays would lose their 64 bits if unpickled in 32-bit mode. The runs would store each row twice.
+        return {name: value for name, value in vars(self).items() if name not in ("stacked", "runs")}
 
 
-def _runs(blocks: int, devices: int) -> tuple[int, int]:
+def _joins(blocks: int, devices: int) -> tuple[int, int]:
     """How many stacked blocks there are, and how many blocks each one joins.
 
     An accelerator takes long runs. Their few lengths let similar samples share a program, for a sixteenth in padding.
@@ -129,15 +157,10 @@ class Reduction:
 
     def thinned(self, blocks: int) -> "Reduction":
         """A subsample with at most so many blocks of each group."""
-        if (
-            self.source is None
-            and all(len(group.blocks) <= blocks for group in self.groups)
-            and not self.groups[0].sharded
-        ):
+        whole = self.source is None and not self.groups[0].sharded
+        if whole and all(len(group.blocks) <= blocks for group in self.groups):
             return self
-        factors = [group.factor * max(len(group.blocks) / blocks, 1.0) for group in self.groups]
-        pairs = zip(self.groups, factors, strict=True)
-        return Reduction(tuple(Group(g.pattern, g.blocks[:blocks], g.positions[:blocks], f) for g, f in pairs))
+        return Reduction(tuple(group.first(blocks) for group in self.groups))
 
     def sharded(self) -> "Reduction":
         return replace(self, groups=tuple(replace(group, sharded=True) for group in self.groups))

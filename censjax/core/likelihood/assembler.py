@@ -22,6 +22,9 @@ RowFunction = Callable[[Scalars, Scalars], Array]
 """Maps one row's indices and that row's columns, all scalars, to its log-likelihood. Must be hashable."""
 
 
+_ERROR_LAW = ("log_sigma_e", "trait_e")
+
+
 class Index(NamedTuple):
     """A named group of parameters: the coefficients on a design or, without one, one scalar."""
 
@@ -41,7 +44,7 @@ class ParameterLayout:
     indices: tuple[Index, ...]
     wide: bool = False
 
-    @property
+    @cached_property
     def slices(self) -> dict[str, slice]:
         ends = accumulate(index.size for index in self.indices)
         return {i.name: slice(end - i.size, end) for i, end in zip(self.indices, ends, strict=True)}
@@ -86,6 +89,12 @@ class Block(NamedTuple):
     columns: dict[str, Array]
     weights: Array
     shared: dict[str, Array]
+
+    def cut(self, rows: slice) -> "Block":
+        designs, columns = (
+            {name: array[..., rows] for name, array in part.items()} for part in (self.designs, self.columns)
+        )
+        return Block(designs, columns, self.weights[rows], self.shared)
 
     def sharing(self, constants: Mapping[str, Array]) -> "Block":
         return self._replace(shared={**self.shared, **constants}) if constants else self
@@ -146,6 +155,29 @@ def _narrow_sums(terms: dict[tuple[str, ...], Array], layout: ParameterLayout, b
     return xp.concatenate([sums[()].ravel(), *(sums[name,].ravel() for name in sizes), hessian.ravel()])
 
 
+def slopes_among(terms: Any, layout: ParameterLayout) -> dict[str, Array]:
+    """`row_slopes` from `row_terms`."""
+    if layout.wide:
+        return dict(zip(_directions(layout), terms.row_slopes, strict=True))
+    return {index.name: terms[index.name,] for index in layout.indices}
+
+
+def information_root(terms: Any, layout: ParameterLayout, block: Block) -> Array:
+    """(p, B) u, for which u u' is a row's weighted information about the first index, the outcome's η.
+
+    Whatever else moves η has a mixed derivative with it that is the row's curvature times the size of that move.
+    """
+    xp, first = namespace(terms), layout.indices[0].name
+    if layout.wide:
+        mixed = dict(zip(_directions(layout), terms.curvatures[first], strict=True))
+    else:
+        mixed = {i.name: terms.get((first, i.name), 0.0) * block.weights for i in layout.indices}
+    informative = mixed[first] < 0
+    factor = informative / -xp.sqrt(xp.where(informative, -mixed[first], 1.0))
+    moves = {name: part * (not name.startswith(_ERROR_LAW)) for name, part in mixed.items()}
+    return scores_of(moves, layout, block._replace(weights=factor))
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def block_gradient(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
     """The start of `block_derivatives`, without the Hessian."""
@@ -165,6 +197,12 @@ def block_scores(row: RowFunction, layout: ParameterLayout, params: Array, block
     return scores_of(over_rows(jax.grad(row), layout, params, block), layout, block)
 
 
+def block_products(row: RowFunction, layout: ParameterLayout, params: Array, block: Block) -> Array:
+    """The cross-products (p, p) of `block_scores`."""
+    scores = block_scores(row, layout, params, block)
+    return scores @ scores.T
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def row_slopes(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> dict[str, Array]:
     """Each row's derivative (B,) in each index."""
@@ -173,8 +211,13 @@ def row_slopes(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], 
 
 def scores_of(slopes: dict[str, Array], layout: ParameterLayout, block: Block) -> Array:
     """`block_scores` from `row_slopes`, in JAX or in NumPy."""
-    parts = [slopes[i.name] * block.weights * _design(i.design, block) for i in layout.indices]
-    return namespace(slopes).concatenate(parts)
+    factors = [(slopes[i.name] * block.weights, _design(i.design, block)) for i in layout.indices]
+    if namespace(slopes, block.weights) is jnp:
+        return jnp.concatenate([slope * design for slope, design in factors])
+    scores = np.empty((layout.size, len(block.weights)))
+    for (slope, design), place in zip(factors, layout.slices.values(), strict=True):
+        np.multiply(slope, design, out=scores[place])
+    return scores
 
 
 def over_rows(function: Callable, layout: ParameterLayout, params: Array, block: Block) -> Array:
@@ -198,27 +241,49 @@ def _at_indices(function: Callable, layout: ParameterLayout, at: dict[str, Array
 row_values = jax.jit(_at_indices, static_argnums=(0, 1))
 
 
-def _wide_terms(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> Any:
+class _WideTerms(NamedTuple):
+    """A block's weighted sum with its derivatives. The D `_directions` are the linear indices and then the S scalars.
+
+    Attributes:
+        slopes, curvatures: (B,) and (D, B) for each linear index.
+        scalar_slopes, scalar_curvatures: (S,) and (D, S).
+        row_slopes: (D, B) without the weights.
+    """
+
+    value: Array
+    slopes: dict[str, Array]
+    scalar_slopes: Array
+    curvatures: dict[str, Array]
+    scalar_curvatures: Array
+    row_slopes: Array
+
+
+def _directions(layout: ParameterLayout) -> list[str]:
+    return [index.name for index in sorted(layout.indices, key=lambda index: not index.design)]
+
+
+def _wide_terms(row: RowFunction, layout: ParameterLayout, at: dict[str, Array], block: Block) -> _WideTerms:
     """Differentiate the block's sum, so that work on the scalars alone is not repeated for each row."""
     linear = [index for index in layout.indices if index.design]
     plain = ParameterLayout(tuple(index for index in layout.indices if not index.design))
     scalars = jnp.concatenate([jnp.zeros(0), *(at[index.name] for index in plain.indices)])
     point, count = ({index.name: at[index.name] for index in linear}, scalars), len(linear)
 
-    def total(point: tuple[dict[str, Array], Array]) -> Array:
-        return jnp.sum(_at_indices(row, layout, point[0] | plain.split(point[1]), block) * block.weights)
+    def total(point: tuple[dict[str, Array], Array]) -> tuple[Array, Array]:
+        values = _at_indices(row, layout, point[0] | plain.split(point[1]), block)
+        return jnp.sum(values * block.weights), values
 
-    def along(direction: Array) -> tuple[Array, Array]:
+    def along(direction: Array) -> _WideTerms:
         tangent = {index.name: jnp.full_like(at[index.name], direction[i]) for i, index in enumerate(linear)}
-        found, (_, curvatures) = jax.jvp(jax.value_and_grad(total), (point,), ((tangent, direction[count:]),))
-        return found, curvatures
+        found, moved = jax.jvp(jax.value_and_grad(total, has_aux=True), (point,), ((tangent, direction[count:]),))
+        return _WideTerms(found[0][0], *found[1], *moved[1], moved[0][1])
 
-    directions = np.eye(count + plain.size)
-    return computed_once(jnp.isfinite(block.weights[0]), lambda: jax.vmap(along, out_axes=(None, 0))(directions))
+    directions, axes = np.eye(count + plain.size), _WideTerms(None, None, None, 0, 0, 0)  # type: ignore[arg-type]
+    return computed_once(jnp.isfinite(block.weights[0]), lambda: jax.vmap(along, out_axes=axes)(directions))
 
 
 def _wide_sums(terms: Any, layout: ParameterLayout, block: Block) -> Array:
-    (value, (slopes, scalar_slopes)), (curvatures, scalar_curvatures) = terms
+    value, slopes, scalar_slopes, curvatures, scalar_curvatures, _ = terms
     xp, linear = namespace(value), [index for index in layout.indices if index.design]
     places, count = layout.split(np.arange(layout.size)), len(linear)
     designs, cells = [_design(index.design, block) for index in linear], {}
@@ -230,7 +295,7 @@ def _wide_sums(terms: Any, layout: ParameterLayout, block: Block) -> Array:
         cells |= {(a, b): (design * curvatures[index.name][b]) @ designs[b].T for b in range(a, count)}
     cells[count, count], parts = scalar_curvatures[count:], range(count + 1)
     hessian = xp.block([[cells[a, b] if a <= b else cells[b, a].T for b in parts] for a in parts])
-    order = np.argsort(np.concatenate([places[i.name] for i in sorted(layout.indices, key=lambda i: not i.design)]))
+    order = np.argsort(np.concatenate([places[name] for name in _directions(layout)]))
     return xp.concatenate(
         [value[None], xp.concatenate([*gradient, scalar_slopes])[order], hessian[np.ix_(order, order)].ravel()]
     )
@@ -255,7 +320,7 @@ def _contract(
     for (left, right), keys in families.items():
         weighted = namespace(terms).stack([terms[key] for key in keys]) * block.weights
         first, second = _design(left, block), _design(right, block)
-        if left == right and 1 < len(first) <= 4 * len(keys):
+        if left == right and 1 < len(first) <= 4 * len(keys) and isinstance(weighted, jax.Array):
             # The products of a narrow design's columns serve every term, and are half as many by symmetry.
             pairs = np.triu_indices(len(first))
             places = np.zeros((len(first),) * 2, dtype=int)

@@ -1,4 +1,4 @@
-"""Row functions for checking a fit: the scores for departures from the normal law, and a row's leverage."""
+"""The scores for departures from the normal law, by which a fit is checked."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from censjax.core.arrays import Array, safe_root
+from censjax.core.arrays import Array
 from censjax.core.likelihood.assembler import Scalars
 from censjax.core.likelihood.pieces import by_component
 from censjax.core.likelihood.rows import Row
@@ -48,20 +48,3 @@ class Bumps:
 
         logs = jax.vmap(bumped)(centres, moved * _BUMP_LOG_WIDTH)
         return jnp.expm1(logs[1:] - logs[0])
-
-
-@dataclass(frozen=True)
-class InformationRoot:
-    """For a row that shows every regressor. Its gradient u gives the row's information about η as u u'.
-
-    Copies of the indices, as columns "at name", let that information be differentiated in the parameters too.
-    """
-
-    row: Row
-
-    def __call__(self, at: Scalars, columns: Scalars) -> Array:
-        fixed = {name: columns.get(f"at {name}", jax.lax.stop_gradient(value)) for name, value in at.items()}
-        model = self.row.model
-        curvature = jax.grad(jax.grad(lambda gamma: self.row(fixed | {"gamma": gamma}, columns)))(fixed["gamma"])
-        index = by_component(model, at, columns)[1].outcome_index(model, columns["x"], columns)
-        return safe_root(jnp.maximum(-curvature, 0.0)) * index

@@ -47,9 +47,11 @@ class Recorded(NamedTuple):
     def standard(self, weights: Array, centred: Array = True) -> tuple[Array, Array]:
         """The mean of the recorded values (n,), or 0 if they are not to be `centred`, and their spread around it."""
         weights = weights * ~self.missing
-        total = weights.sum()
-        centre = weights @ self.value / total * centred
-        return centre, (weights @ (self.value - centre) ** 2 / total) ** 0.5
+        # A matrix product would wake BLAS's threads, which then spin while the fit's own need the cores.
+        total, summed = weights.sum(), namespace(self, weights).einsum
+        centre = summed("n,n", weights, self.value) / total * centred
+        gaps = self.value - centre
+        return centre, (summed("n,n,n", weights, gaps, gaps) / total) ** 0.5
 
     def standardised(self, centre: Array, spread: Array) -> "Recorded":
         value = namespace(self, centre).where(self.missing, 0.0, (self.value - centre) / spread)

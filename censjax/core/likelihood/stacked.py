@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -28,6 +29,21 @@ def in_blocks(columns: Any, weights: Array, axis: int, cost: int = 1) -> tuple[A
 
 def sum_blocks(function: Callable[[Any], Any], blocks: Any) -> Any:
     return jax.tree.map(lambda terms: terms.sum(axis=0), jax.lax.map(function, blocks))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def run_sum(
+    function: Callable, row: RowFunction, layout: ParameterLayout, size: int, params: Array, rows: Block, count: Array
+) -> Array:
+    """Add up a function of the assembler's over the first `count` blocks of `size` rows."""
+
+    def of_block(place: Array) -> Array:
+        own = rows._replace(shared={})
+        block = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, place * size, size, array.ndim - 1), own)
+        return function(row, layout, params, block.sharing(rows.shared))
+
+    nothing = jnp.zeros_like(jax.eval_shape(of_block, count))
+    return jax.lax.fori_loop(0, count, lambda place, total: total + of_block(place), nothing)
 
 
 @jax.tree_util.register_dataclass

@@ -34,7 +34,7 @@ def against_anchor(name: str, fit: LikelihoodFit, anchor: LikelihoodFit) -> Cont
         own = anchor.likelihood.row(Pattern((False,) * fit.model.regressors, row.outcome_hidden))
         return effect - theirs @ anchor.scores(own, block.sharing(quantile.likelihood.setting if quantile else {}))
 
-    covariance, shift = fit.meat(fit.likelihood.each_block(gap)), None
+    covariance, shift = fit.spread(gap), None
     if quantile and (quantile.level != 0.5 or fit.model.error_law.size > 1):
         shift = anchor.outcome_map[1][:, anchor.layout.slices["gamma"]] @ sample.scaling.constants["gamma"]
     words = quantile.name if quantile else "complete cases"

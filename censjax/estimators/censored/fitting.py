@@ -37,7 +37,10 @@ def fit_model(sample: Sample, model: Model, solver: Solver = "newton", seed: int
         sample.reduction.require_whole("A solver other than Newton's")
         with computing():
             start = approach(solver, likelihood.stacked, start, None, sample.moments.rows)
-    fit = _climb(sample, likelihood, start, seed)
+    # A linear regression on what is seen starts at its answer, from which a subsample could only lead away.
+    seen = not any(row.hidden or row.outcome_hidden for row in likelihood.rows)
+    solved = seen and model.family.has_units and model.family.latent_normal and not model.design("log_sigma_e")
+    fit = _climb(sample, likelihood, start, seed, near=solved)
     return fit if likelihood.is_traced else _refined(fit)
 
 

@@ -38,7 +38,7 @@ def marginal_effects(fit: LikelihoodFit, over: str) -> Coefficients:
     covariance = gradient @ fit.covariance @ gradient.T
     if sample.data.survey.is_sandwich:
         # The rows' own spread adds to what the coefficients' covariance gives.
-        covariance += fit.meat(fit.likelihood.each_block(influence)) - gradient @ fit.sandwich @ gradient.T
+        covariance += fit.spread(influence) - gradient @ fit.sandwich @ gradient.T
     direct = np.equal.outer(np.array(effects, dtype=str), sample.order) * mean[count, 0]
     return Coefficients(effects, combination @ mean[:, 0], covariance + direct @ fit.held_covariance @ direct.T)
 

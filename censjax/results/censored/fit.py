@@ -1,15 +1,14 @@
 """A likelihood's maximum in internal units, with its covariance. Results keep it for refits and predictions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from censjax.core.arrays import fetched, is_traced, namespace, safe_root
+from censjax.core.arrays import fetched, namespace
 from censjax.core.inference.sandwich import bread, meat
-from censjax.core.likelihood.assembler import Block, ParameterLayout, indices_at
-from censjax.core.likelihood.departures import InformationRoot
+from censjax.core.likelihood.assembler import Block, ParameterLayout
 from censjax.core.likelihood.integrals import integration_rule
 from censjax.core.likelihood.model import Model, Powers
 from censjax.core.likelihood.rows import Row
@@ -22,7 +21,6 @@ from censjax.results.censored.held import projection_influence, reporting_matrix
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.result import Coefficients
 from censjax.runtime.forks import computing
-from censjax.runtime.kernels import block_scores
 from censjax.runtime.likelihood import Likelihood
 
 _SIMULATION_REPEATS = 4
@@ -70,8 +68,8 @@ class LikelihoodFit:
             return self.sandwich * survey.inflation(self.rows_used, counted)
         root = square_root(self.inverse)
 
-        def whitened(row: Row, block: Block) -> tuple[np.ndarray, np.ndarray]:
-            return root.T @ self.scores(row, block), root.T @ self._information_root(row, block)
+        def whitened(row: Row, block: Block) -> tuple[np.ndarray, ...]:
+            return tuple(root.T @ part for part in self.likelihood.scores_and_roots(row, self.solution.params, block))
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
             return ((*both, positions) for both, positions in self.likelihood.terms(whitened))
@@ -85,7 +83,9 @@ class LikelihoodFit:
     @cached_property
     def sandwich(self) -> np.ndarray:
         """(p, p) from `sandwich_scores` alone."""
-        return self.inverse @ self.meat(self.likelihood.terms(self.sandwich_scores)) @ self.inverse
+        plain = not (self.sample.data.survey.clusters or self.jackknifed or self._regression_leverage)
+        products = self.likelihood.score_products(self.solution.params) if plain else None
+        return self.inverse @ (self.spread(self.sandwich_scores) if products is None else products) @ self.inverse
 
     @property
     def is_regression(self) -> bool:
@@ -107,6 +107,15 @@ class LikelihoodFit:
     @cached_property
     def _regression_leverage(self) -> bool:
         return self.sample.data.survey.allows_for_leverage and self.is_regression
+
+    def spread(self, terms: Callable[[Row, Block], np.ndarray]) -> np.ndarray:
+        """The variance of the sum of some terms (m, B) over the fitted rows."""
+        if self.sample.data.survey.clusters:
+            return self.meat(self.likelihood.terms(terms))
+        # Independent rows add up block by block, so each thread can do its own share.
+        parts = self.likelihood.terms(lambda row, block: meat([(terms(row, block), None)], None))
+        with computing():
+            return fetched(self.sample.reduction.total(sum((part for part, _ in parts), np.zeros(()))))
 
     def meat(self, terms: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """The variance of a sum over the sample's rows, given this host's blocks of terms."""
@@ -166,28 +175,21 @@ class LikelihoodFit:
 
     def scores(self, row: Row, block: Block) -> np.ndarray:
         """Each row's weighted gradient, (p, B)."""
-        return block_scores(row, self.layout, self.solution.params, block)
+        return self.likelihood.block_scores(row, self.solution.params, block)
 
     def sandwich_scores(self, row: Row, block: Block) -> np.ndarray:
-        scores = self.scores(row, block)
         by_row = self._regression_leverage and not self.sample.data.survey.clusters
         if row.hidden or not (self.jackknifed or by_row):
-            return scores
-        root, xp = self._information_root(row, block), namespace(scores)
+            return self.scores(row, block)
+        scores, root = self.likelihood.scores_and_roots(row, self.solution.params, block)
+        xp = namespace(scores)
         pull = self.inverse @ root
         leverage = xp.maximum(xp.einsum("pb,pb->b", pull, root), 1e-100)
         # The jackknife takes the row's own information out of the bread, by the Sherman-Morrison formula.
         factor = 1 / (1 - xp.minimum(leverage, _MOST_LEVERAGE)) if self.jackknifed else enlargement(leverage)
-        return scores + root * (xp.einsum("pb,pb->b", pull, scores) * (factor - 1) / leverage)
-
-    def _information_root(self, row: Row, block: Block) -> np.ndarray:
-        params, rooted = self.solution.params, block._replace(weights=safe_root(block.weights))
-        if is_traced(params):
-            copies = {
-                f"at {name}": at + 0 * block.weights for name, at in indices_at(self.layout, params, block).items()
-            }
-            rooted = rooted._replace(columns=block.columns | copies)
-        return block_scores(InformationRoot(row), self.layout, params, rooted)
+        root *= xp.einsum("pb,pb->b", pull, scores) * (factor - 1) / leverage
+        root += scores
+        return root
 
     @cached_property
     def integration_error(self) -> np.ndarray:
