@@ -8,7 +8,6 @@ import pytest
 from joint_samples import CASES, A, B, population
 from scipy import interpolate, special, stats
 
-from censjax.core.likelihood.assembler import block_values
 from censjax.core.likelihood.laws import NORMAL, Mixture
 from censjax.core.likelihood.natural import natural
 from censjax.inputs.censored.sample import prepare
@@ -16,6 +15,7 @@ from censjax.inputs.censored.specification import ModelOptions, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
+from censjax.runtime.kernels import block_values
 
 FRAME = population(600)
 SPLINE = interpolate.BSpline([-2] * 4 + [0] + [1] * 4, np.eye(5)[:, 1:], 3)

@@ -62,7 +62,7 @@ def test_a_second_monte_carlo_uses_the_second_numbers(shift, pool):
     for level in (1.0, 50.0):
         with pool() as executor:
             options = {"truth": {"m": level}, "reps": 2, "progress": False, "executor": executor}
-            runs = cj.monte_carlo(lambda key: jnp.zeros(()), {"mean": shift(level)}, **options)
+            runs = cj.monte_carlo(lambda key: 0 * jax.random.normal(key), {"mean": shift(level)}, **options)
         assert runs.estimates()["mean"].tolist() == [level, level]
 
 

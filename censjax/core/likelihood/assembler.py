@@ -273,13 +273,16 @@ def _wide_terms(row: RowFunction, layout: ParameterLayout, at: dict[str, Array],
         values = _at_indices(row, layout, point[0] | plain.split(point[1]), block)
         return jnp.sum(values * block.weights), values
 
-    def along(direction: Array) -> _WideTerms:
+    def along(direction: Array) -> tuple[Any, Any]:
         tangent = {index.name: jnp.full_like(at[index.name], direction[i]) for i, index in enumerate(linear)}
-        found, moved = jax.jvp(jax.value_and_grad(total, has_aux=True), (point,), ((tangent, direction[count:]),))
-        return _WideTerms(found[0][0], *found[1], *moved[1], moved[0][1])
+        return jax.jvp(jax.value_and_grad(total, has_aux=True), (point,), ((tangent, direction[count:]),))
 
-    directions, axes = np.eye(count + plain.size), _WideTerms(None, None, None, 0, 0, 0)  # type: ignore[arg-type]
-    return computed_once(jnp.isfinite(block.weights[0]), lambda: jax.vmap(along, out_axes=axes)(directions))
+    def terms() -> _WideTerms:
+        found, moved = jax.vmap(along, out_axes=(None, 0))(np.eye(count + plain.size))
+        ((value, _), (slopes, scalar_slopes)), ((_, row_slopes), (curvatures, scalar_curvatures)) = found, moved
+        return _WideTerms(value, slopes, scalar_slopes, curvatures, scalar_curvatures, row_slopes)
+
+    return computed_once(jnp.isfinite(block.weights[0]), terms)
 
 
 def _wide_sums(terms: Any, layout: ParameterLayout, block: Block) -> Array:
