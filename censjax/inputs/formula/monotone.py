@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from censjax.core.arrays import namespace
 from censjax.errors import DataError, FormulaError
 from censjax.inputs.faults import faulty, possibly
 from censjax.inputs.formula.design import Memory, require_finite
-from censjax.inputs.formula.expressions import Scope
+from censjax.inputs.formula.expressions import Expression, Scope
 from censjax.inputs.formula.markers import Marker
 from censjax.inputs.table import Column
 
@@ -31,9 +32,8 @@ class Transform:
     def __call__(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         if self._is_identity:
             return values
-        outer = self.marker.factor.replacing(self.marker.call, ast.Name(_STAND_IN))
         columns = {name: column if isinstance(rows, slice) else column[rows] for name, column in self.others.items()}
-        result = outer.evaluate(columns | {_STAND_IN: values}, self.scope, self.memory)
+        result = self._outer.evaluate(columns | {_STAND_IN: values}, self.scope, self.memory)
         xp = namespace(result)
         if np.shape(result) != values.shape or xp.asarray(result).dtype.kind != "f":
             raise FormulaError(
@@ -54,7 +54,7 @@ class Transform:
         if self._is_identity or not possibly(side):
             return result, side
 
-        new_side = xp.where(side != 0, self._outward(values, side, xp.ptp(values)), 0)
+        new_side = xp.where(side != 0, self._outward(values, result, side, xp.ptp(values)), 0)
         if (xp is np and self._turns(values, side)) or faulty(abs(new_side) != abs(side)):
             raise FormulaError(
                 f"{marker.name} does not rise or fall steadily with {marker.variable.label}, so a limit on "
@@ -69,7 +69,8 @@ class Transform:
             return limit.copy(), xp.where(xp.isinf(limit), 0, side)
         limit = xp.broadcast_to(limit, values.shape)
         with np.errstate(invalid="ignore"):
-            moved, new_side = self(limit), self._outward(limit, side, xp.ptp(values))
+            moved = self(limit)
+            new_side = self._outward(limit, moved, side, xp.ptp(values))
         return moved, xp.where(xp.isnan(limit), side, xp.where(xp.isfinite(moved), xp.nan_to_num(new_side), 0))
 
     def _turns(self, values: np.ndarray, side: np.ndarray) -> bool:
@@ -79,15 +80,19 @@ class Transform:
             steps = np.diff(self(np.tile(grid, len(sampled)), np.repeat(sampled, len(grid))).reshape(len(sampled), -1))
         return bool(((steps > 0).any(axis=1) & (steps < 0).any(axis=1)).any())
 
+    @cached_property
+    def _outer(self) -> Expression:
+        return self.marker.factor.replacing(self.marker.call, ast.Name(_STAND_IN))
+
     @property
     def _is_identity(self) -> bool:
         return self.marker.factor.tree is self.marker.call
 
-    def _outward(self, limits: np.ndarray, side: Any, span: float) -> np.ndarray:
+    def _outward(self, limits: np.ndarray, moved: np.ndarray, side: Any, span: float) -> np.ndarray:
         # A step towards the seen values stays inside the transform's domain.
         xp = namespace(limits)
         inward = limits - side * 1e-6 * xp.maximum(xp.abs(limits), 1e-6 * (span + (span == 0)))
-        return xp.sign(self(limits) - self(inward))
+        return xp.sign(moved - self(inward))
 
 
 def _grid(values: np.ndarray, side: np.ndarray) -> np.ndarray:

@@ -68,8 +68,9 @@ class LikelihoodFit:
             return self.sandwich * survey.inflation(self.rows_used, counted)
         root = square_root(self.inverse)
 
-        def whitened(row: Row, block: Block) -> tuple[np.ndarray, ...]:
-            return tuple(root.T @ part for part in self.likelihood.scores_and_roots(row, self.solution.params, block))
+        def whitened(row: Row, block: Block) -> tuple[np.ndarray, np.ndarray]:
+            scores, roots = self.likelihood.scores_and_roots(row, self.solution.params, block)
+            return root.T @ scores, root.T @ roots
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
             return ((*both, positions) for both, positions in self.likelihood.terms(whitened))
