@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 
 def survey_frame(strata=12, size=25, seed=0):
@@ -34,6 +35,20 @@ def panel_frame(people=120, periods=6, seed=0, kept=0.85):
     columns |= {"person": person, "year": 2000 + year, "firm": rng.integers(max(people // 8, 2), size=n)}
     columns |= {"wt": rng.uniform(0.5, 3, n), "own": own}
     return pd.DataFrame(columns)[rng.random(n) < kept].reset_index(drop=True)
+
+
+def replicate_frame():
+    """The survey with replicate weights of each kind, as in `brr1` to `brr16`."""
+    frame, rng = survey_frame(), np.random.default_rng(2)
+    unit, stratum, psu = (frame[name].to_numpy() for name in ("unit", "stratum", "psu"))
+    signs, rows = linalg.hadamard(16), np.arange(len(frame))
+    halves, left_out = signs[:, 1 + stratum] * (2 * psu - 1), np.arange(24)[:, None]
+    factors = {"brr": 1.0 + halves, "fay": 1 + 0.7 * halves, "jk": (unit != left_out) * 24 / 23}
+    factors["jkn"] = np.where(stratum == left_out // 2, 2.0 * (unit != left_out), 1.0)
+    factors["sdr"] = 1 + (signs[:, 1 + rows % 15] - signs[:, 1 + (rows + 1) % 15]) / 2**1.5
+    factors["boot"] = rng.multinomial(len(frame), np.full(len(frame), 1 / len(frame)), 30)
+    columns = {f"{kind}{r}": frame["wt"] * own for kind, many in factors.items() for r, own in enumerate(many, 1)}
+    return pd.concat([frame, pd.DataFrame(columns)], axis=1)
 
 
 def imputed_frame(copies=5):

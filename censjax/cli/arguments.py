@@ -30,6 +30,10 @@ def _words(text: str) -> list[str]:
     return [word.strip() for word in text.split(",")]
 
 
+def _numbers(text: str) -> Any:
+    return [_number_or_word(word) for word in _words(text)] if "," in text else _number_or_word(text)
+
+
 def _line_numbers(text: str) -> list[int]:
     if not re.fullmatch(r"[0-9, ]*", text):
         raise argparse.ArgumentTypeError(f"expected line numbers such as 2,3, not {text!r}")
@@ -55,7 +59,7 @@ def _bandwidth(text: str) -> Any:
         return {
             name.strip(): _number_or_word(size) for name, _, size in (word.rpartition("=") for word in _words(text))
         }
-    return [_number_or_word(word) for word in _words(text)] if "," in text else _number_or_word(text)
+    return _numbers(text)
 
 
 FILE_OPTIONS = {
@@ -73,6 +77,12 @@ _SAMPLE = {
     "freq_weights": Option("COLUMN", "how many times each row was observed"),
     "cluster": Option("COLUMN,...", "cluster ids, which are nested in strata; or several ways to cluster", _words),
     "strata": Option("COLUMN", "stratum ids"),
+    "replicate_weights": Option(
+        "COLUMNS", "a pattern such as 'repwt*', or a list a,b,c", lambda text: text if "*" in text else _words(text)
+    ),
+    "replicate_type": Option("TYPE", "bootstrap, jackknife, brr or sdr (successive differences)"),
+    "fay": Option("FACTOR", "Fay's factor for brr, such as 0.5", float),
+    "replicate_scale": Option("X,...", "what multiplies each replicate's squared deviation", _numbers),
     "offset": Option("TERM", "a term whose coefficient is fixed at 1, such as 'log(years)' for a rate"),
     "missing_codes": Option("CODES", "values that mean missing: -9,99 or by column 'age=98,99;pay=-1'", _missing_codes),
 }

@@ -2,12 +2,14 @@
 
 import ast
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from censjax.inputs.files.selection import table_of_names
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.listed import require_listed
 from censjax.inputs.formula.syntax import expressions, parse_formula, parse_offset, parse_right_side
+from censjax.inputs.replicates import replicate_columns
 from censjax.inputs.subset import parse_condition
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
@@ -30,5 +32,7 @@ def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -
         needed += [value for value in constants if isinstance(value, str) and value in table]
     for value in (options.get(option) for option in _NAMES):
         needed += [value] if isinstance(value, str) else []
+    if "replicate_weights" in options:
+        needed += chain(*replicate_columns(options["replicate_weights"], names))
     codes = options.get("missing_codes")
     return [*needed, *options.get("auxiliary", ()), *(codes if isinstance(codes, Mapping) else ())]

@@ -14,7 +14,10 @@ from censjax.inputs.rank import compress
 from censjax.inputs.survey import Survey
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.surface import Surface
-from censjax.runtime.passes import blocks
+from censjax.runtime.passes import blocks, summed
+
+# So many products of columns are held at once. A direction with this share of its information has lost it all.
+_PRODUCTS, _LOST = 2**20, 1e-9
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,24 @@ class LinearFit:
                 yield back @ whole[:, rows], back @ self.lever[:, rows] / roots[rows], rows
 
         return self.whitener.T @ clustered_meat(parts, survey.clusters) @ self.whitener
+
+    def moves(self, changes: np.ndarray) -> np.ndarray:
+        """(R, k) how least squares moves when each weight changes by these shares (R, n). NaN means lost rank."""
+        size, scaled = len(self.names), np.linalg.solve(self.whitener.T, self.lever)
+        white, (first, second) = scaled / np.where(self.weights > 0, self.weights, 1.0), np.triu_indices(size)
+
+        def sums(rows: slice) -> np.ndarray:
+            products = scaled[:, rows] * self.residuals[rows], scaled[first, rows] * white[second, rows]
+            return changes[:, rows] @ np.vstack(products).T
+
+        totals, grams = (
+            summed(len(self.weights), sums, max(_PRODUCTS // len(first), 1)),
+            np.empty((len(changes), size, size)),
+        )
+        grams[:, first, second] = grams[:, second, first] = totals[:, size:] + (first == second)
+        lost = np.abs(np.linalg.eigvalsh(grams)).min(axis=1) < _LOST
+        grams[lost] = np.eye(size)
+        return np.where(lost[:, None], np.nan, np.linalg.solve(grams, totals[:, :size, None])[..., 0] @ self.whitener)
 
     def coefficient(self, name: str) -> float:
         return self.estimates[self.names.index(name)]

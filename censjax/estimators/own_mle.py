@@ -79,4 +79,4 @@ def likelihood(
         _survey=survey,
         _surface=surface,
         _influence=influence,
-    )
+    )._replicated()

@@ -111,7 +111,7 @@ class Effects:
     def survey(self, options: SurveyOptions, table: Table, by_level: bool = False) -> Survey:
         """The design. If none is stated, the levels of a short first effect are clusters, and with `by_level` any."""
         survey, first = options.read(table, self.mask, absorbing=True), self.first
-        if not options.id_columns and (by_level or (first.is_short and options.cov_type in ("robust", "HC0"))):
+        if not survey.clusters and (by_level or (first.is_short and options.cov_type in ("robust", "HC0"))):
             # Rows of one person are seldom independent, and errors that take them to be are wrong even if they are.
             clusters, df = Clusters(first.codes, np.zeros(first.size, dtype=np.intp)), first.size - 1
             words = f"{first.size:,} clusters of {first.name}; t with {df:,} df"

@@ -33,6 +33,10 @@ def check_size(rows: int, columns: int, widest: str) -> None:
         raise DataError(
             f"The model has about {columns:,} coefficients, and the limit is {MAX_COLUMNS:,}. Most come from {widest}."
         )
+    check_memory(rows, columns)
+
+
+def check_memory(rows: int, columns: int) -> None:
     needed, memory = 8 * _COPIES * rows * columns, _memory()
     if needed > memory:
         raise DataError(

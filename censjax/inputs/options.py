@@ -20,6 +20,12 @@ class FitOptions(TypedDict, total=False):
         freq_weights: the column that says how many times each row was observed.
         cluster: the column of cluster ids, which are nested in strata, or a list of them to cluster in several ways.
         strata: the column of stratum ids.
+        replicate_weights: the columns of replicate weights, in a list or as a pattern such as "repwt*", in which *
+            stands for their number. "wt*:mm*" multiplies two sets of columns. They stand in for clusters and strata.
+        replicate_type: "bootstrap", "jackknife", "brr" or "sdr", for successive differences.
+        fay: Fay's factor for "brr", such as 0.5.
+        replicate_scale: what multiplies each replicate's squared deviation, in place of the type's own factor: one
+            number, or one for each replicate.
         cov_type: "robust" is the sandwich, which for a regression allows for leverage and takes t quantiles. "HC0"
             is the plain sandwich, "HC1" is Stata's, and "hessian" is the inverse information.
         offset: for a formula, a term whose coefficient is fixed at 1, such as "log(years)" for a rate.
@@ -31,6 +37,10 @@ class FitOptions(TypedDict, total=False):
     freq_weights: str | None
     cluster: str | Sequence[str] | None
     strata: str | None
+    replicate_weights: str | Sequence[str] | None
+    replicate_type: str | None
+    fay: float | None
+    replicate_scale: float | Sequence[float] | None
     cov_type: str
     offset: str | None
     missing_codes: MissingCodes

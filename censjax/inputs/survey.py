@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.arrays import namespace
-from censjax.core.inference.sandwich import Crossed, Grouping
+from censjax.core.inference.sandwich import Crossed, Grouping, Replicates
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.limits import MOST_WAYS, check_repeats
@@ -37,7 +37,7 @@ class Survey:
         df: the degrees of freedom of t quantiles, or None for normal ones.
         kept, labels: which of the data's rows are in the fit, and the labels of them all.
         description: how the standard errors are computed, in words.
-        kind: "clustered", "stratified", both or neither.
+        kind: "clustered", "stratified", both, "replicate" or none of them.
         notes: what a reader should know of the design, or of the values in these rows.
         absorbed: the name and the number of levels of each absorbed effect.
         lost_df: the coefficients that those effects count as, in the errors' factor for a small sample.
@@ -64,11 +64,19 @@ class Survey:
     @property
     def allows_for_leverage(self) -> bool:
         """Whether a regression's errors do. Survey practice does not, and neither do those that follow fixest."""
-        return self.cov_type == "robust" and "stratified" not in self.kind and not self._follows_fixest
+        return self.cov_type == "robust" and not self._is_complex and not self._follows_fixest
+
+    @property
+    def replicates(self) -> Replicates | None:
+        return self.clusters if isinstance(self.clusters, Replicates) else None
+
+    @property
+    def _is_complex(self) -> bool:
+        return "stratified" in self.kind or self.kind == "replicate"
 
     @property
     def _follows_fixest(self) -> bool:
-        return isinstance(self.clusters, Crossed) or bool(self.absorbed)
+        return isinstance(self.clusters, Crossed) or bool(self.absorbed and not self.replicates)
 
     def placed(self, chosen: np.ndarray) -> np.ndarray:
         """A mask over the fit's rows, as one over all the data's."""
@@ -78,7 +86,7 @@ class Survey:
 
     def inflation(self, rows: int, coefficients: int = 1) -> float:
         """What Stata multiplies a regression's sandwich by, under "HC1". For a likelihood it counts one coefficient."""
-        as_stata = self.cov_type == "HC1" and "stratified" not in self.kind
+        as_stata = self.cov_type == "HC1" and not self._is_complex
         if not as_stata and not (self._follows_fixest and self.cov_type != "HC0"):
             return 1.0
         return (rows - bool(self.clusters)) / namespace(rows).maximum(rows - coefficients - self.lost_df, 1)
@@ -103,6 +111,10 @@ class SurveyOptions:
     cov_type: str = "robust"
     subset: Subset | None = None
     freq_weights: str | None = None
+    replicate_weights: str | Sequence[str] | None = None
+    replicate_type: str | None = None
+    fay: float | None = None
+    replicate_scale: float | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         check_choice("cov_type", self.cov_type, ("robust", "HC0", "HC1", "hessian"))
@@ -112,6 +124,18 @@ class SurveyOptions:
             raise OptionError("Clusters in several ways cannot be nested in strata. Give one cluster=, or no strata=.")
         if len(self.ways) > MOST_WAYS:
             raise OptionError(f"cluster names {len(self.ways)} columns, and the limit is {MOST_WAYS}.")
+        if not self.is_replicated and any(part is not None for part in self._replication):
+            raise OptionError("replicate_type=, fay= and replicate_scale= need replicate_weights=.")
+        if self.is_replicated and (self.weights is None or self.id_columns):
+            raise OptionError("Replicate weights need weights=. They hold the design, so give no cluster= or strata=.")
+
+    @property
+    def is_replicated(self) -> bool:
+        return self.replicate_weights is not None
+
+    @property
+    def _replication(self) -> tuple[Any, ...]:
+        return self.replicate_type, self.fay, self.replicate_scale
 
     @property
     def ways(self) -> tuple[str, ...]:
@@ -128,7 +152,7 @@ class SurveyOptions:
         return self.ways + (() if self.strata is None else (self.strata,))
 
     def unclustered(self) -> "SurveyOptions":
-        return replace(self, cluster=None, strata=None)
+        return SurveyOptions(self.weights, cov_type=self.cov_type, subset=self.subset, freq_weights=self.freq_weights)
 
     def table(self, data: Any, missing_codes: MissingCodes) -> Table:
         """The data, with each row as often as its frequency says."""
@@ -179,7 +203,12 @@ class SurveyOptions:
         weights = self.raw_weights(table, mask)
         weights = weights if self.weights is None else weights / weights.mean()
         units = Units(None, None, "robust (sandwich)" if self.cov_type != "hessian" else "inverse Hessian")
-        if len(self.ways) > 1:
+        kinds = {"clustered": self.ways, "stratified": self.strata is not None, "replicate": self.is_replicated}
+        if self.is_replicated:
+            from censjax.inputs.replicates import ReplicateOptions
+
+            units = ReplicateOptions(self.replicate_weights, *self._replication).units(table, mask, weights)
+        elif len(self.ways) > 1:
             units = crossed_units(table, mask, self.ways)
         elif self.id_columns:
             # Stata's regress and fixest know only of the rows that they fit.
@@ -195,6 +224,6 @@ class SurveyOptions:
             table.index,
             units.description,
             stray_codes(table, mask) + units.notes,
-            ", ".join(["clustered"] * bool(self.ways) + ["stratified"] * (self.strata is not None)),
+            ", ".join(kind for kind, given in kinds.items() if given),
             Source(table.read, self, table.origin),
         )

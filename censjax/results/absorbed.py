@@ -93,6 +93,9 @@ class AbsorbedResult(Result):
     def as_function(self) -> NoReturn:
         raise OptionError(f"as_function() cannot absorb effects. {_DUMMIES}")
 
+    def _for_replicates(self) -> None:
+        return None
+
     def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
         predictor, link, survey = self._with_effects, self._link, self._survey
         if wanted.slopes:

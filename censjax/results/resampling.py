@@ -45,7 +45,9 @@ def bootstrap_draws(
     if not isinstance(reps, Integral) or reps < 1:
         raise OptionError(f"reps must be a positive whole number, not {reps!r}.")
     if not isinstance(survey.clusters, Clusters | None):
-        raise OptionError("The bootstrap draws rows or clusters, so it does not suit clusters in several ways.")
+        raise OptionError(
+            "bootstrap() draws rows or clusters. It does not suit replicate weights or clusters in several ways."
+        )
     rows = len(survey.weights)
     with computing():
         key = jax.random.key(seed)
@@ -85,15 +87,17 @@ def _linearised(influence: Array, key: Array, clusters: Clusters | None, *, reps
 def _refitted(
     objective: Any, best: Solution, key: Array, clusters: Clusters | None, *, rows: int, reps: int, radius: float
 ) -> Array:
+    refit = partial(reweighted_maximum, objective, best, tolerance=1e-6, radius=radius)
+    return bootstrap(refit, key, rows, reps, clusters, lanes=None if best.derivatives.memory is None else 1)
+
+
+def reweighted_maximum(objective: Any, best: Solution, factors: Array, tolerance: Array, radius: float) -> Array:
+    """The parameters under these factors (n,) on the weights, from `best` on. They are NaN if the search fails."""
     memory = best.derivatives.memory
     if memory is not None:
         # The multipliers belong to the old weights, so they are a start and no longer a solution.
         memory = memory._replace(solved=jnp.zeros_like(memory.solved))
-
-    def refit(factors: Array) -> Array:
-        found = maximise(
-            objective.reweighted(factors), best.params, memory, tolerance=1e-6, max_steps=60, radius=radius
-        )
-        return jnp.where(found.converged & found.derivatives.exact, found.params, jnp.nan)
-
-    return bootstrap(refit, key, rows, reps, clusters, lanes=None if memory is None else 1)
+    found = maximise(
+        objective.reweighted(factors), best.params, memory, tolerance=tolerance, max_steps=60, radius=radius
+    )
+    return jnp.where(found.converged & found.derivatives.exact, found.params, jnp.nan)

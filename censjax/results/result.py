@@ -1,8 +1,8 @@
 """A result that still has its rows and its objective."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from censjax.results.predictions import IDENTITY, Wanted
 from censjax.results.refit import FitFunction, Recipe
 from censjax.results.resampling import bootstrap_draws, likelihood_influence
 from censjax.results.surface import Pieces, Surface
+from censjax.runtime.likelihood import Likelihood
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,6 +131,8 @@ class Result(Estimate):
 
         Levels, knots and whatever else the fit chose stay as they are. All that it estimated is estimated again.
         """
+        if self._survey.replicates:
+            raise OptionError("as_function() takes one set of weights at a time. Fit without replicate_weights=.")
         return FitFunction.of(self._recipe, self._coefficients.names, self.df_inference)
 
     def plot_profile(self, term: str, **options: Any) -> "Axes":
@@ -213,6 +216,20 @@ class Result(Estimate):
         except ConvergenceError:
             return np.nan
         return self._judge(ratio, slopes, calibrate)[0] if np.isfinite(ratio) else np.nan
+
+    def _replicated(self, closed_form: Callable[[np.ndarray], np.ndarray] | None = None) -> Self:
+        """With errors from refits under any replicate weights. `closed_form` is as `LinearFit.moves`."""
+        if not (replicates := self._survey.replicates) or not self.converged:
+            return self
+        from censjax.results.replicates import refitted_covariance
+
+        own, source = self._coefficients, closed_form or self._for_replicates()
+        covariance, notes = refitted_covariance(own.covariance, self._row_influence(), replicates, source)
+        return replace(self, _coefficients=replace(own, covariance=covariance), notes=self.notes + notes)
+
+    def _for_replicates(self) -> Surface | Recipe | None:
+        """A likelihood's own surface is the quickest way to its refits."""
+        return self._surface if isinstance(self._surface.objective, Likelihood) else self._for_bootstrap()[0]
 
     def _for_bootstrap(self) -> tuple[Surface | Recipe | None, np.ndarray]:
         """What refits under new weights, if anything can, and the rows' influence (k, n) on such a refit."""

@@ -7,8 +7,9 @@ answer <- function(name, estimates, errors, df = 0) {
               paste(names(estimates), collapse = '", "'), listed(estimates), listed(errors), listed(df)))
 }
 of_fit <- function(name, fit, df = 0) answer(name, coef(fit), sqrt(diag(vcov(fit))), df)
-glm_of <- function(name, formula, design, ...) {
-  of_fit(name, svyglm(formula, design, ..., control = list(epsilon = 1e-14, maxit = 50)), degf(design))
+glm_of <- function(name, formula, design, family = gaussian()) {
+  # svyglm evaluates its own call again, so the family goes in as a value.
+  of_fit(name, do.call(svyglm, list(formula, design, family = family, control = list(epsilon = 1e-14, maxit = 50))), degf(design))
 }
 
 sample <- read.csv("survey.csv")
@@ -50,3 +51,20 @@ matched <- clogit(sick ~ x + w + factor(year) + strata(person), seen, control = 
 answer("conditional logit", coef(matched)[1:2], sqrt(diag(vcov(matched)))[1:2], matched$loglik[2])
 of_fit("conditional logit, large groups", clogit(sick ~ x + w + offset(z / 2) + strata(year), panel, control = exact))
 glm_of("offset", count ~ x + w + offset(log(years)), subset(nested, x > 0), family = quasipoisson())
+
+replicated <- function(prefix, type, mse = TRUE, ...) {
+  pattern <- paste0("^", prefix, "[0-9]+$")
+  svrepdesign(data = sample, weights = ~wt, repweights = pattern, type = type, mse = mse, ...)
+}
+designs <- list(
+  brr = replicated("brr", "BRR"),
+  fay = replicated("fay", "Fay", rho = 0.3),
+  jk = replicated("jk", "JK1", scale = 23 / 24),
+  jkn = replicated("jkn", "JKn", scale = 1, rscales = rep(0.5, 24)),
+  sdr = replicated("sdr", "successive-difference"),
+  boot = replicated("boot", "bootstrap", mse = FALSE)
+)
+for (kind in names(designs)) {
+  glm_of(kind, y ~ x + w, subset(designs[[kind]], x > 0 & age >= 40))
+  glm_of(paste0(kind, ", logit"), sick ~ x + w, subset(designs[[kind]], x > 0), family = quasibinomial())
+}

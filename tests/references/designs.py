@@ -9,14 +9,14 @@ import tempfile
 from pathlib import Path
 
 import pyfixest as pf
-from design_samples import imputed_frame, panel_frame, survey_frame
+from design_samples import imputed_frame, panel_frame, replicate_frame
 
 HERE = Path(__file__).parent
 
 
 def from_r():
     with tempfile.TemporaryDirectory() as folder:
-        survey_frame().to_csv(f"{folder}/survey.csv", index=False)
+        replicate_frame().to_csv(f"{folder}/survey.csv", index=False)
         panel_frame().to_csv(f"{folder}/panel.csv", index=False)
         imputed_frame().to_csv(f"{folder}/imputed.csv", index=False)
         done = subprocess.run(["Rscript", HERE / "designs.R"], cwd=folder, stdout=subprocess.PIPE, check=True)

@@ -1,4 +1,4 @@
-"""Sandwich covariances, for independent rows, for clusters within strata and for clusters in several ways."""
+"""Sandwich covariances, for independent rows, clusters within strata, clusters in several ways and replicates."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
@@ -44,7 +44,32 @@ class Crossed(NamedTuple):
         return _reflected(xp.tensordot(self.signs, parts, 1), parts.sum(axis=0))
 
 
-Grouping: TypeAlias = Clusters | Crossed
+class Replicates(NamedTuple):
+    """Replicate weights. Each row is a unit, so `ids` count the rows and `strata` are zeros.
+
+    Attributes:
+        changes: (R, n) each replicate's weights over the sampling weights, minus 1.
+        scales: (R,) what multiplies each replicate's squared deviation.
+        centred: whether deviations are from the replicates' mean, and not from the estimate.
+    """
+
+    ids: Array
+    strata: Array
+    changes: Array
+    scales: Array
+    centred: Array
+
+    def variance(self, moves: Array) -> Array:
+        """(p, p) from the replicates' changes (R, p) in some estimates."""
+        moves = moves - self.centred * moves.mean(axis=0)
+        return moves.T * self.scales @ moves
+
+    def spread(self, totals: Array) -> Array:
+        """The variance (p, p) of the sum of the rows' scores (p, n)."""
+        return self.variance(self.changes @ totals.T)
+
+
+Grouping: TypeAlias = Clusters | Crossed | Replicates
 """How a sample's rows depend on each other. `ids` gives each row's unit, and `strata` has one entry a unit."""
 
 

@@ -82,7 +82,7 @@ def absorbed_mle(
         if specification.options.as_recorded
         else method + ", complete cases" * (not data.complete.all()),
         **members,
-    )
+    )._replicated()
 
 
 def absorbed_default(
@@ -124,7 +124,7 @@ class LeastSquaresWithin:
                 method == "naive", tuple(name for name in design or () if name not in panel.columns)
             ),
             **panel.linear(design, method == "complete_case").members,
-        )
+        )._replicated()
 
     def bias_contrast(self) -> Contrast:
         """The naive fit against complete cases, for the columns that vary in both."""

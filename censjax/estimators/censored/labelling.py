@@ -1,8 +1,11 @@
 """Fits the law that `dist` names or chooses, and labels the result."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from censjax.core.likelihood.families.gaussian import Gaussian
 from censjax.core.solve.newton import Status
 from censjax.errors import ConvergenceError
 from censjax.estimators.censored.default import default_law
@@ -30,7 +33,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
     with fitting():
         dist, reason = default_law(evidence) if automatic else (dist, "it was asked for")
         if dist == "flexible":
-            return _flexible_result(evidence, reason, automatic, allow_unconverged)
+            return _flexible_result(evidence, reason, automatic, allow_unconverged)._replicated()
         fit = evidence.fit(dist)
         notes, equations, model = _convergence(fit, allow_unconverged), side_equations(fit), fit.model
         quantile = fit if isinstance(fit, QuantileFit) else None
@@ -70,7 +73,20 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             _censoring=censoring,
             _fit=fit,
             _evidence=evidence,
-        )
+        )._replicated(partial(_least_squares_moves, sample) if _is_least_squares(fit) else None)
+
+
+def _is_least_squares(fit: LikelihoodFit) -> bool:
+    model = fit.model
+    plain = type(model.family) is Gaussian and not model.is_mixture and not model.design("log_sigma_e")
+    return plain and fit.is_regression and not model.modelled and not fit.sample.held
+
+
+def _least_squares_moves(sample: Sample, changes: np.ndarray) -> np.ndarray:
+    from censjax.estimators.least_squares import least_squares
+
+    data = sample.data
+    return least_squares(data.y.value, sample.recorded_design(), data.survey.weights * data.complete).moves(changes)
 
 
 def _flexible_result(evidence: Evidence, reason: str, automatic: bool, allow_unconverged: bool) -> FlexibleResult:

@@ -112,7 +112,7 @@ def ols_result(treatments: Treatments, selection: Selection, method: str) -> OLS
         _regressors=CensoredRegressors(sample.specification, sample, method == "naive", dummies),
         _survey=data.survey.of_regression(fit.rows, len(fit.names)),
         _surface=fit.surface,
-    )
+    )._replicated(None if endogenous or used == "proxy" or (used == "tail_mean" and stated is None) else fit.moves)
 
 
 def censoring_bias_test(

@@ -131,7 +131,7 @@ class Panel:
         """An outcome that is censored at limits which every row states, on the complete rows."""
         rows = self.rows(True, by_level=True)
         effects, survey, first = rows.effects, rows.survey, rows.effects.first
-        if not survey.is_sandwich or not first.is_nested(survey):
+        if not survey.is_sandwich or not (first.is_nested(survey) or survey.replicates):
             raise OptionError(
                 f"A censored outcome is fitted from pairs of rows of one {first.name}, so its errors need a sandwich "
                 f"whose clusters hold whole levels of it. Give such a cluster=, or no cluster=, strata= or cov_type=."

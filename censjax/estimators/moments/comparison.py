@@ -31,7 +31,7 @@ def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
     if absorbed := validation._survey.absorbed:
         notes += ("With absorbed effects, validation is 2SLS, and plain inverse-probability weighting is left out.",)
     elif checks.two_stage:
-        fits = {"2sls": linear_result(checks.two_stage, NuisanceOptions("drop"))} | fits
+        fits = {"2sls": linear_result(checks.two_stage, NuisanceOptions("drop"))._replicated()} | fits
     else:
         notes += ("2SLS is left out, since it needs an instrument for each endogenous regressor.",)
     tests = []

@@ -1,6 +1,7 @@
 """`sel`: moment restrictions with missing endogenous variables."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,6 +16,7 @@ from censjax.estimators.moments.systems import Systems
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.moments.bandwidths import Bandwidth, Smoothing
+from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import RowCallable, read_function_model
 from censjax.inputs.moments.linear_model import LinearModel, read_linear_model
 from censjax.inputs.options import FitOptions, read_options
@@ -94,7 +96,7 @@ def sel(
                 fit = conditional_result(function, sample, solved, options, reason, allow_unconverged)
             if fit.converged:
                 function.moment.require_no_jumps(function.columns, fit.params.to_numpy(), fit.bse.to_numpy())
-            return fit
+            return fit._replicated()
         if given is not None or start is not None:
             raise OptionError("given and start belong to a moment function. A formula implies both.")
         formula, scope = parse_formula(model).less(shared.get("offset")), caller_scope()
@@ -103,7 +105,7 @@ def sel(
 
             smooths = moments == "conditional" or smoothed or divergence != "empirical" or nuisance == "kernel"
             if not smooths and missing != "ipw":
-                return absorbed_sel(formula, table, scope, auxiliary, survey, options)
+                return absorbed_sel(formula, table, scope, auxiliary, survey, options)._replicated()
             formula = with_dummies(formula, table, survey)
         read, sample = read_linear_model(formula, table, scope, auxiliary, survey, missing != "drop")
         curves = nuisance_fit = None
@@ -112,8 +114,15 @@ def sel(
             nuisance_fit = estimate_nuisance(sample, options, np.array(list(read.incomplete.values())), curves)
         if why := _why_conditional(moments, smoothed, divergence, read):
             solved = solve_linear(read, sample, nuisance_fit, smoothing, engine)
-            return conditional_result(read, sample, solved, options, why, allow_unconverged)
-        return linear_result(fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves), options)
+            return conditional_result(read, sample, solved, options, why, allow_unconverged)._replicated()
+        result = linear_result(fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves), options)
+        return result._replicated(None if nuisance_fit or read.endogenous else partial(_moves, read, sample))
+
+
+def _moves(model: LinearModel, data: MomentData, changes: np.ndarray) -> np.ndarray:
+    from censjax.estimators.least_squares import least_squares
+
+    return least_squares(model.y, model.regressors, data.survey.weights).moves(changes)
 
 
 def _why_conditional(moments: str, smoothed: bool, divergence: str, model: LinearModel) -> str | None:

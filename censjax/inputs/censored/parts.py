@@ -133,6 +133,8 @@ def prepare_parts(
     """A sample whose own rows are the reference ones, and whose passes run over all the parts."""
     if options.strata is not None and not options.ways:
         raise OptionError("Rows that are streamed or spread over hosts can be stratified only together with cluster=.")
+    if options.is_replicated:
+        raise OptionError("Replicate weights need the whole sample in memory, but it is streamed or spread over hosts.")
     _require_row_by_row(options)
     parts = Parts(specification.restarted(), data, _PartSurvey(**vars(options)), devices)
     size = data.rows if isinstance(data, Stream) else Table(data).rows
