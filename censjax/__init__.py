@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from censjax.estimators.censored.theory import efficiency, expansion_bias
     from censjax.estimators.compare import compare
     from censjax.estimators.describe import describe
+    from censjax.estimators.loading import load
     from censjax.estimators.moments.sel import sel
     from censjax.estimators.own_mle import likelihood
     from censjax.estimators.pooling import pool
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from censjax.results.moments.result import SELResult
     from censjax.results.pooled import PooledResult
     from censjax.results.result import Result, Test
+    from censjax.results.saved import SavedResult
     from censjax.simulate.checkpoint import load_monte_carlo
     from censjax.simulate.designs import Design, design
     from censjax.simulate.engine import monte_carlo
@@ -72,6 +74,7 @@ __all__ = [
     "PrecisionError",
     "Result",
     "SELResult",
+    "SavedResult",
     "Test",
     "TextTable",
     "censoring_bias_test",
@@ -85,6 +88,7 @@ __all__ = [
     "for_maketables",
     "for_summary_col",
     "likelihood",
+    "load",
     "load_monte_carlo",
     "mle",
     "monte_carlo",
@@ -136,6 +140,8 @@ _HOMES = {
     "sel": "estimators.moments.sel",
     "sensitivity": "estimators.censored.sensitivity",
     "table": "report.tables",
+    "SavedResult": "results.saved",
+    "load": "estimators.loading",
     "TextTable": "report.cells",
     "Description": "results.description",
     "exposure_categories": "estimators.categories",

@@ -1,6 +1,7 @@
 """`pool`: Rubin's rules, for the fits of a survey's implicates or of any other imputed copies."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from censjax.errors import ConvergenceError, OptionError
+from censjax.inputs.censored.regressors import CensoredRegressors
+from censjax.inputs.records import dumps
 from censjax.inputs.rows import RowAccount
 from censjax.inputs.survey import Survey
+from censjax.results.estimate import Estimate
 from censjax.results.moments.ratios import Ratios
 from censjax.results.pooled import PooledResult, Variances
 from censjax.results.result import Coefficients, Result
@@ -30,6 +34,7 @@ class _Copy(NamedTuple):
     rows: RowAccount
     survey: Survey
     notes: tuple[str, ...] = ()
+    regressors: Any = None
 
 
 def pool(fits: Iterable[Any]) -> PooledResult:
@@ -69,9 +74,10 @@ def pool(fits: Iterable[Any]) -> PooledResult:
         notes=tuple(notes),
         family=smallest.estimand.get("family", ""),
         _coefficients=coefficients,
-        _survey=replace(smallest.survey, df=df, description=description),
+        _survey=replace(smallest.survey, source=None, df=df, description=description),
         _surface=Ratios(coefficients, np.zeros(len(names)), 0.0, df).surface,
         _variances=variances,
+        _regressors=_shared_regressors(copies),
         _estimator=" or ".join(dict.fromkeys(copy.method for copy in copies)),
     )
 
@@ -79,17 +85,39 @@ def pool(fits: Iterable[Any]) -> PooledResult:
 def _read(fit: Any, place: int) -> _Copy:
     if not getattr(fit, "converged", True) or not (getattr(fit, "mle_retvals", None) or {}).get("converged", True):
         raise ConvergenceError(f"Fit {place} did not converge, so it cannot be pooled.")
-    copy = _own(fit) if isinstance(fit, Result) else _foreign(fit, place)
+    copy = _own(fit) if isinstance(fit, Estimate) else _foreign(fit, place)
     if not np.isfinite(copy.estimates).all() or not np.isfinite(copy.covariance.to_numpy()).all():
         raise OptionError(f"Fit {place} has estimates or errors that are not finite, so it cannot be pooled.")
     return copy
 
 
-def _own(fit: Result) -> _Copy:
+def _own(fit: Estimate) -> _Copy:
     estimand = {name: getattr(fit, name, None) for name in ("outcome", "quantile")}
     estimand["family"] = getattr(fit, "family", "gaussian")
     notes = fit.notes + (_WEAK,) * getattr(fit, "weak_instruments", False)
-    return _Copy(fit.params, fit.cov_params(), estimand, fit._method(), fit.rows, fit._survey, notes)
+    facts = fit.table_facts()
+    survey = fit._survey if isinstance(fit, Result) else _design(facts["Standard errors"], fit.df_inference)
+    regressors = None if "Absorbed" in fit.facts() else getattr(fit, "_regressors", None)
+    # A variance equation changes a binary outcome's chance, which the coefficients alone then do not give.
+    if isinstance(regressors, CensoredRegressors) and regressors.specification.options.error_variance:
+        regressors = None
+    own = fit.rows, survey, notes, regressors and regressors.without_rows()
+    return _Copy(fit.params, fit.cov_params(), estimand, facts["Method"], *own)
+
+
+def _design(kind: str, df: int | None) -> Survey:
+    """For a fit whose rows are not at hand."""
+    none = np.zeros(0)
+    return Survey(none, None, None, kind, df, none.astype(bool), pd.RangeIndex(0), kind)
+
+
+def _shared_regressors(copies: list[_Copy]) -> Any:
+    """The first copy's, if every copy learnt the same levels and knots."""
+    if all(copy.regressors for copy in copies):
+        with suppress(OptionError):
+            if len({dumps(copy.regressors.encoder.memory) for copy in copies}) == 1:
+                return copies[0].regressors
+    return None
 
 
 def _foreign(fit: Any, place: int) -> _Copy:
@@ -105,8 +133,7 @@ def _foreign(fit: Any, place: int) -> _Copy:
     rows = int(getattr(fit, "nobs", None) or len(getattr(model, "endog", ())))
     takes_t = getattr(fit, "use_t", False) or getattr(fit, "debiased", False)
     df = int(getattr(fit, "df_resid_inference", fit.df_resid)) if takes_t else None
-    kind, none = str(getattr(fit, "cov_type", "its own")), np.zeros(0)
-    survey = Survey(none, None, None, kind, df, none.astype(bool), pd.RangeIndex(0), kind)
+    survey = _design(str(getattr(fit, "cov_type", "its own")), df)
     estimates, method = pd.Series(np.asarray(fit.params), names), type(model).__name__
     covariance = pd.DataFrame(np.asarray(covariance), names, names)
     estimand = {"outcome": outcome, "kind of model": method}

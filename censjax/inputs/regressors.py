@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.likelihood.recorded import Recorded
+from censjax.errors import OptionError
 from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.formula.markers import Reading
 from censjax.inputs.formula.names import free_names
+from censjax.inputs.formula.saved import TableWithConstants
 from censjax.inputs.formula.syntax import Terms, expressions
-from censjax.inputs.table import Column
+from censjax.inputs.records import Record, as_label
+from censjax.inputs.table import Column, MissingCodes, Table
 
 
 class EncodedRows(NamedTuple):
@@ -76,12 +79,43 @@ class Typical(NamedTuple):
             spans[name] = Span(low, high, *limits, *(float(np.mean(side == end)) for end in (-1, 1)))
         return cls(values, spans, tuple(focus))
 
+    def record(self) -> Record:
+        values = {name: as_label(value) for name, value in self.values.items()}
+        return {"values": values, "spans": self.spans, "focus": self.focus}
+
+    @classmethod
+    def restored(cls, record: Record) -> "Typical":
+        return cls(record["values"], {name: Span(*span) for name, span in record["spans"].items()}, record["focus"])
+
     def columns(self, rows: int, at: Mapping[str, Any]) -> dict[str, Column]:
         """So many typical rows, but for the variables in `at`, each of which has one value or one a row."""
         return {
             name: np.full(rows, value, dtype=float) if name in self.spans else pd.Categorical([value] * rows)
             for name, value in (self.values | dict(at)).items()
         }
+
+
+class Detached(NamedTuple):
+    """What stands in for a fit's rows and for the caller's `constants`, once it has been saved or pooled."""
+
+    typical: Typical
+    constants: dict[str, float | str]
+
+    def table(self, data: Any, missing_codes: MissingCodes) -> Table:
+        if data is None:
+            raise OptionError("A saved or pooled fit keeps no rows. Pass the rows that you want as data.")
+        return TableWithConstants(data, missing_codes, self.constants)
+
+    def columns(self, rows: int) -> dict[str, Column]:
+        table = TableWithConstants({"": np.zeros(rows)}, None, self.constants)
+        return {name: table.values(name) for name in self.constants}
+
+
+def plain_codes(codes: Any) -> Any:
+    """Missing codes in lists, whatever collection they came in."""
+    if isinstance(codes, Mapping):
+        return {name: plain_codes(own) for name, own in codes.items()}
+    return list(map(as_label, codes)) if pd.api.types.is_list_like(codes) else codes
 
 
 class Regressors(Protocol):

@@ -105,6 +105,9 @@ class AbsorbedResult(Result):
         rows = self._formula("A prediction").encode(data, wanted.outcome)
         return Predicted(rows.kept, rows.labels, link.mean(predictor.indices_of(rows, Table(data))), rows.y)
 
+    def _predicting_parts(self) -> NoReturn:
+        raise OptionError("They need the absorbed effects, which say as much of each person or group as its rows do.")
+
     @property
     def _with_effects(self) -> Predictor:
         if self._predictor is None:

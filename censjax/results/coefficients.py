@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.inference.distributions import critical_value, two_sided
+from censjax.inputs.records import Record
 from censjax.report import text
 
 Columns = dict[str, np.ndarray]
@@ -43,6 +44,15 @@ class Coefficients:
     @property
     def errors(self) -> np.ndarray:
         return np.sqrt(np.maximum(np.diagonal(self.covariance), 0.0))
+
+    def record(self) -> Record:
+        return {"names": list(self.names), "estimates": self.estimates.tolist(), "covariance": self.covariance.tolist()}
+
+    @classmethod
+    def restored(cls, record: Record) -> "Coefficients":
+        names, count = tuple(map(str, record["names"])), len(record["names"])
+        estimates, covariance = (np.array(record[part], dtype=float) for part in ("estimates", "covariance"))
+        return cls(names, estimates.reshape(count), covariance.reshape(count, count))
 
     def columns(self, alpha: float, df: int | None) -> Columns:
         return wald_columns(self.estimates, self.errors, alpha, df)

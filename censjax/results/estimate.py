@@ -38,7 +38,10 @@ _RATIOS = {"logit": "odds ratio", "poisson": "rate ratio", "weibull": "hazard ra
 
 
 class Inference(Protocol):
-    """Tests and intervals that take the place of Wald's, in every table, contrast and prediction of a fit."""
+    """Tests and intervals that take the place of Wald's, in every table, contrast and prediction of a fit.
+
+    If it also has a `joint_test` of some values and their slopes, that is the fit's Wald test.
+    """
 
     def columns(self, constants: np.ndarray, slopes: np.ndarray, alpha: float, tests: bool = True) -> Columns:
         """Those columns of `tidy` for `constants + slopes @ coefficients`. Without `tests`, the interval will do."""
@@ -191,13 +194,17 @@ class Estimate(Tabulated):
         check_choice("method", method, ("auto", "wald", "lr"))
         if method == "lr":
             raise OptionError('method="lr" refits the model, which needs its rows. This result has none.')
-        columns = self._columns(alpha) if method == "auto" else self._coefficients.columns(alpha, self.df_inference)
+        plain = method == "wald" and not hasattr(self._inference, "joint_test")
+        columns = self._coefficients.columns(alpha, self.df_inference) if plain else self._columns(alpha)
         ends, names = np.c_[columns["conf_low"], columns["conf_high"]], self._named(terms)
         return pd.DataFrame(ends[[self._place(name) for name in names]], index=names, columns=[0, 1])
 
     def wald_test(self, hypothesis: Hypothesis) -> Test:
         """Test linear or nonlinear restrictions, such as "a = b" or "a / b = 2, c = 0"."""
         words, _, at = self._restriction(hypothesis)
+        if own := getattr(self._inference, "joint_test", None):
+            statistic, pvalue = own(at.value, at.jacobian)
+            return Test("Wald test", words, statistic, len(at.value), pvalue)
         spread, scale = equilibrate(at.jacobian @ self._coefficients.covariance @ at.jacobian.T)
         statistic = float(at.value / scale @ np.linalg.lstsq(spread, at.value / scale)[0])
         return Test("Wald test", words, statistic, len(scale), joint_pvalue(statistic, len(scale), self.df_inference))

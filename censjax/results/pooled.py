@@ -1,8 +1,8 @@
 """The result of combining the fits of several imputations by Rubin's rules."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NoReturn
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy import special
 
 from censjax.core.solve.newton import equilibrate
 from censjax.errors import OptionError
+from censjax.inputs.records import Record
 from censjax.report import text
 from censjax.results.coefficients import Columns, variances_of, wald_columns
 from censjax.results.hypotheses import Hypothesis
@@ -72,8 +73,20 @@ class Variances:
 class RubinsRules:
     """Gives each function of the pooled coefficients its own degrees of freedom."""
 
+    kind: ClassVar[str] = "Rubin's rules"
+
     coefficients: Coefficients
     variances: Variances
+
+    def record(self) -> Record:
+        return {"coefficients": self.coefficients.record(), "variances": asdict(self.variances)}
+
+    @classmethod
+    def restored(cls, record: Record) -> "RubinsRules":
+        return cls(Coefficients.restored(record["coefficients"]), Variances(**record["variances"]))
+
+    def joint_test(self, values: np.ndarray, slopes: np.ndarray) -> tuple[float, float]:
+        return self.variances.joint_test(values, slopes)
 
     def columns(self, constants: np.ndarray, slopes: np.ndarray, alpha: float, tests: bool = True) -> Columns:
         values, df = constants + slopes @ self.coefficients.estimates, self.variances.df(slopes)
@@ -94,12 +107,16 @@ def _shortened(inverse_df: np.ndarray, shares: np.ndarray, complete_df: int | No
 class PooledResult(Result):
     """Fits that were combined by `pool`. It has no likelihood, so `llf` is NaN and every test is Wald's.
 
+    Several restrictions take Li, Raghunathan and Rubin's F test, known as D1.
+
     Each coefficient has degrees of freedom of its own. `df_inference` is the least of them.
     """
 
     family: str
     _variances: Variances
     _estimator: str
+    # The formula's, if it gives every copy the same columns.
+    _regressors: Any = None
 
     @property
     def copies(self) -> int:
@@ -119,25 +136,10 @@ class PooledResult(Result):
         }
         return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
-    def conf_int(
-        self,
-        alpha: float = 0.05,
-        method: str = "auto",
-        calibrate: bool = True,
-        terms: Sequence[str] | str | None = None,
-    ) -> pd.DataFrame:
-        return super().conf_int(alpha, "auto" if method == "wald" else method, calibrate, terms)
-
     def conf_set(self, term: str, alpha: float = 0.05, calibrate: bool = True) -> Pieces:
         """The interval of `tidy`."""
         low, high = self.tidy(alpha).iloc[self._place(term)][["conf_low", "conf_high"]]
         return ((low, high),)
-
-    def wald_test(self, hypothesis: Hypothesis) -> Test:
-        """Test linear or nonlinear restrictions. Several take Li, Raghunathan and Rubin's F test, known as D1."""
-        words, _, at = self._restriction(hypothesis)
-        statistic, pvalue = self._variances.joint_test(at.value, at.jacobian)
-        return Test("Wald test", words, statistic, len(at.value), pvalue)
 
     def lr_test(self, hypothesis: Hypothesis, calibrate: bool = True) -> Test:
         return replace(self.wald_test(hypothesis), note="Pooled fits have no likelihood.")
@@ -145,6 +147,14 @@ class PooledResult(Result):
     @property
     def _inference(self) -> RubinsRules:
         return RubinsRules(self._coefficients, self._variances)
+
+    def _formula(self, purpose: str) -> Any:
+        if self._regressors is None:
+            raise OptionError(
+                f"{purpose} from pooled fits needs censjax's fits of one formula, with the same levels and knots in "
+                "every copy, and with no absorbed effects or variance equation. State a spline's knots and bounds."
+            )
+        return self._regressors
 
     def _row_influence(self) -> NoReturn:
         raise OptionError("Pooled fits keep no rows. Ask each copy's own fit for its influence or its bootstrap.")

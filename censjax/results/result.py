@@ -1,7 +1,10 @@
 """A result that still has its rows and its objective."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import methodcaller
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,7 +13,7 @@ import pandas as pd
 from censjax.core.inference.distributions import as_chi_square, critical_value, joint_pvalue
 from censjax.core.solve.newton import equilibrate
 from censjax.core.solve.restricted import Restriction
-from censjax.errors import ConvergenceError, OptionError
+from censjax.errors import CensjaxError, ConvergenceError, OptionError
 from censjax.inputs.survey import Survey
 from censjax.results.coefficients import Coefficients as Coefficients
 from censjax.results.coefficients import Test as Test
@@ -19,6 +22,7 @@ from censjax.results.hypotheses import Hypothesis
 from censjax.results.predictions import IDENTITY, Wanted
 from censjax.results.refit import FitFunction, Recipe
 from censjax.results.resampling import bootstrap_draws, likelihood_influence
+from censjax.results.saved import Parts, SavedResult, as_text, require_same, write
 from censjax.results.surface import Pieces, Surface
 from censjax.runtime.likelihood import Likelihood
 
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 
 # Weak instruments can leave a test that rejects at no statistic, however large.
 _UNREACHABLE = 1e12
+_TRIAL_ROWS = 200
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -135,6 +140,30 @@ class Result(Estimate):
             raise OptionError("as_function() takes one set of weights at a time. Fit without replicate_weights=.")
         return FitFunction.of(self._recipe, self._coefficients.names, self.df_inference)
 
+    def save(self, path: str | PathLike, predictions: bool = True) -> None:
+        """Write a small JSON file, which `censjax.load` reads in this release and every later one.
+
+        It holds the estimates, the summary and what the formula learnt, such as levels and knots. It holds no code
+        and no rows of data.
+
+        Args:
+            path: the file, which is replaced if it exists.
+            predictions: also keep what predictions and dose-response curves need. Some fits have no plain form for
+                that, such as one whose formula calls your own function, and can be saved only without it.
+        """
+        inference: Any = self._inference
+        text, saved = self._as_file({"inference": inference} if inference else {})
+        require_same("tests and intervals", self, saved, methodcaller("tidy"))
+        if predictions and getattr(self, "_regressors", None):
+            try:
+                text, saved = self._as_file({**saved._parts, **self._predicting_parts()})
+                for rows in self._trial_rows():
+                    require_same("predictions", self, saved, methodcaller("predict", rows))
+            except CensjaxError as error:
+                advice = "Pass predictions=False to save everything else."
+                raise OptionError(f"This fit's predictions cannot be saved. {error} {advice}") from error
+        write(text, path)
+
     def plot_profile(self, term: str, **options: Any) -> "Axes":
         """The likelihood ratio against the Wald parabola. The options are those of `censjax.plot.profile`."""
         from censjax.report import plot
@@ -189,6 +218,30 @@ class Result(Estimate):
     def _facts(self) -> Mapping[str, str]:
         """Labelled lines for the head of the summary."""
         return {}
+
+    def _as_file(self, parts: Parts) -> tuple[str, SavedResult]:
+        """The text, and what a reader of it gets."""
+        variance = None
+        if "regressors" in parts and "means" not in parts:
+            with suppress(CensjaxError):
+                variance = self._error_variance()
+        equations = {name: part.coefficients for name, part in getattr(self, "_equations", {}).items()}
+        found = as_text(self, parts, equations, variance)
+        return found, SavedResult.read(found, map(type, parts.values()))
+
+    def _predicting_parts(self) -> Parts:
+        return {"regressors": self._formula("A prediction")}
+
+    def _trial_rows(self) -> list[dict[str, pd.Series]]:
+        """Some of the fitted rows as they were given, on which a file's predictions are checked."""
+        return self._raw_rows(np.ones(len(self._survey.weights), dtype=bool))
+
+    def _raw_rows(self, among: np.ndarray) -> list[dict[str, pd.Series]]:
+        if not (source := self._survey.source) or not among.any():
+            return []
+        places = np.flatnonzero(self._survey.placed(among))
+        places = places[:: 1 + len(places) // _TRIAL_ROWS]
+        return [{name: column.iloc[places].reset_index(drop=True) for name, column in source.columns.stored.items()}]
 
     def _error_variance(self) -> float:
         if self._link is not IDENTITY:

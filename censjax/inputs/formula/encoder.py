@@ -38,6 +38,10 @@ class Encoder:
     _memory: Memory = field(default_factory=dict)
     _text: set[str] = field(default_factory=set)
 
+    @property
+    def memory(self) -> Memory:
+        return self._memory
+
     def restarted(self) -> "Encoder":
         """An encoder with the same constants and functions, which has learnt nothing."""
         return Encoder(self.scope)

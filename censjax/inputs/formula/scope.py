@@ -23,6 +23,10 @@ class Scope(Mapping[str, Any]):
             self._used[name] = snapshot(self._visible[name])
         return self._used[name]
 
+    @property
+    def used(self) -> dict[str, Any]:
+        return dict(self._used)
+
     def __contains__(self, name: object) -> bool:
         return name in self._visible
 

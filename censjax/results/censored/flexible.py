@@ -1,7 +1,6 @@
 """The result of a regression on the conditional means of hidden values."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +11,9 @@ from censjax.report import text
 from censjax.results.censored.bounds import manski_tamer_bounds, why_no_bounds
 from censjax.results.censored.equations import side_equations
 from censjax.results.censored.flexible_fit import FlexibleFit
-from censjax.results.censored.flexible_means import flexible_means
+from censjax.results.censored.flexible_means import FlexibleMeans
 from censjax.results.censored.flexible_tables import flexible_effects, outcome_estimates
-from censjax.results.censored.predictions import rows_of
 from censjax.results.censored.result import MLEResult, named
-from censjax.results.predictions import Predicted, Wanted
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -48,8 +45,8 @@ class FlexibleResult(MLEResult):
         """Manski and Tamer's `lower` and `upper` bounds on each coefficient. They hold no allowance for sampling."""
         return manski_tamer_bounds(self._sample)
 
-    def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
-        return flexible_means(self._fit, *rows_of(self._sample, data, wanted.outcome), wanted)
+    def _mean_model(self, hidden: bool) -> FlexibleMeans:
+        return FlexibleMeans.of(self._fit)
 
     def _bounds_section(self) -> str:
         table = self.bounds().loc[self._terms]

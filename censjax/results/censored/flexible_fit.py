@@ -1,6 +1,6 @@
 """The two steps of a flexible fit in internal units, with errors that allow for both."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -85,6 +85,31 @@ class Evaluation(NamedTuple):
     blocks: list[Block]
 
 
+def evaluation(
+    model: Model,
+    layout: ParameterLayout,
+    params: np.ndarray,
+    conditionings: Sequence[Conditioning],
+    rows: Rows,
+    pick: np.ndarray,
+    slopes: bool = False,
+) -> Evaluation:
+    blocks, block, linear = [own.block(rows) for own in conditionings], rows.block, model.family.has_units
+    designs = {index.design: block.designs.get(index.design) for index in layout.indices if index.design}
+    # A binary outcome is packed as the side of zero on which its latent value lies.
+    latent = rows.pattern.outcome and not linear
+    columns = {"x": block.columns["x"], "y": 1.0 * (block.columns["y_side"] > 0) if latent else block.columns["y"]}
+    columns |= {name: column for name, column in block.columns.items() if name == "offset"}
+    for j, own in zip((own.variable for own in conditionings), blocks, strict=True):
+        designs[f"{j}:series"] = own.designs["series"]
+        columns |= {f"{j}:{name}": column for name, column in own.columns.items()}
+    means = Means(model, (*rows.pattern.regressors, rows.pattern.outcome and linear), slopes)
+    whole = Block(designs, columns, block.weights, block.shared | {"pick": pick})
+    found, values = block_values(Picked(means), layout, params, whole)
+    jacobian = np.vstack([found[i.name] * designs.get(i.design, 1.0) for i in layout.indices])
+    return Evaluation(rows, values.T, found, jacobian, blocks)
+
+
 Terms = Callable[[Evaluation], np.ndarray]
 """Gives the weighted terms (m, B) of a sum, from an evaluation of the residual."""
 
@@ -142,24 +167,8 @@ class FlexibleFit:
         return np.eye(2 + 2 * self.model.regressors)
 
     def evaluate(self, rows: Rows, pick: np.ndarray, slopes: bool = False) -> Evaluation:
-        blocks, block, linear = (
-            [law.conditioning.block(rows) for law in self.laws],
-            rows.block,
-            self.model.family.has_units,
-        )
-        designs = {index.design: block.designs.get(index.design) for index in self.layout.indices if index.design}
-        # A binary outcome is packed as the side of zero on which its latent value lies.
-        latent = rows.pattern.outcome and not linear
-        columns = {"x": block.columns["x"], "y": 1.0 * (block.columns["y_side"] > 0) if latent else block.columns["y"]}
-        columns |= {name: column for name, column in block.columns.items() if name == "offset"}
-        for j, own in zip((law.conditioning.variable for law in self.laws), blocks, strict=True):
-            designs[f"{j}:series"] = own.designs["series"]
-            columns |= {f"{j}:{name}": column for name, column in own.columns.items()}
-        means = Means(self.model, (*rows.pattern.regressors, rows.pattern.outcome and linear), slopes)
-        whole = Block(designs, columns, block.weights, block.shared | {"pick": pick})
-        found, values = block_values(Picked(means), self.layout, self.params, whole)
-        jacobian = np.vstack([found[i.name] * designs.get(i.design, 1.0) for i in self.layout.indices])
-        return Evaluation(rows, values.T, found, jacobian, blocks)
+        conditionings = [law.conditioning for law in self.laws]
+        return evaluation(self.model, self.layout, self.params, conditionings, rows, pick, slopes)
 
     def has_open_end(self, rows: Rows) -> np.ndarray:
         """(B,) whether an exogenous regressor has one."""

@@ -48,7 +48,7 @@ def tables(fit: FlexibleFit) -> tuple[Coefficients, dict[str, Equation]]:
     parts = [
         outcome_estimates(fit),
         *(_first_stage(fit, j) for j in endogenous),
-        *([_kappa(fit)] if endogenous else []),
+        *([endogeneity(fit)] if endogenous else []),
     ]
     names = [
         sample.order,
@@ -116,7 +116,7 @@ def _first_stage(fit: FlexibleFit, j: int) -> Estimates:
     return found.mapped(*fit.sample.scaling.equation_map(Index(f"theta_{j}", key)))
 
 
-def _kappa(fit: FlexibleFit) -> Estimates:
+def endogeneity(fit: FlexibleFit) -> Estimates:
     """In a linear model κ is no parameter, but the slope of the residual on the regressors' errors."""
     scaling, endogenous = fit.sample.scaling, np.array(fit.model.endogenous)
     if fit.model.family.has_units:

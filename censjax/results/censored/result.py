@@ -19,13 +19,16 @@ from censjax.results.censored import assumptions, drawings
 from censjax.results.censored.effects import marginal_effects
 from censjax.results.censored.equations import Equation, side_equations
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.flexible_means import FlexibleMeans
 from censjax.results.censored.information import semiparametric_information
 from censjax.results.censored.means import MeanModel
 from censjax.results.censored.predictions import FittedRows, rows_of
 from censjax.results.censored.quantile import QuantileFit
+from censjax.results.censored.saved import PackedMeans
 from censjax.results.contrast import Contrast, zero_mean_test
 from censjax.results.predictions import Predicted, Wanted
 from censjax.results.result import Result, Test
+from censjax.results.saved import Parts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -207,7 +210,29 @@ class MLEResult(Result):
         found, reduction = rows_of(self._sample, data, wanted.outcome)
         return self._mean_model(not found.complete.all()).predicted(found, reduction, wanted)
 
-    def _mean_model(self, hidden: bool) -> MeanModel:
+    def _predicting_parts(self) -> Parts:
+        means, no_hidden = self._saved_means
+        return {
+            "regressors": self._regressors,
+            "means": PackedMeans.of(self._regressors, self._sample, means, no_hidden),
+        }
+
+    @property
+    def _saved_means(self) -> tuple[MeanModel | FlexibleMeans, str | None]:
+        """Also says why rows that hide a regressor have none. That is where the fit itself would raise an error."""
+        try:
+            return self._mean_model(hidden=bool(self.regressors)), None
+        except CensjaxError as error:
+            return self._mean_model(hidden=False), str(error)
+
+    def _trial_rows(self) -> list[dict[str, pd.Series]]:
+        sample = self._sample
+        if sample.reduction.source is not None:
+            return []
+        has_average = not (sample.model.family.exponential_mean and sample.model.basis) and not self._saved_means[1]
+        return self._raw_rows(sample.data.complete) + self._raw_rows(~sample.data.complete & has_average)
+
+    def _mean_model(self, hidden: bool) -> MeanModel | FlexibleMeans:
         """The default borrows a law if some rows hide a regressor, or to move its quantile to the mean."""
         if self.dist not in LAWLESS or not self.automatic or not (hidden or self.quantile):
             return MeanModel.of(self._fit, self.dist)

@@ -8,6 +8,7 @@ Anderson and Rubin. With spare instruments it takes the conditional law of Morei
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ from scipy import special
 from censjax.core.inference.distributions import critical_value, joint_pvalue
 from censjax.core.solve.newton import Derivatives, Solution, Status, equilibrate
 from censjax.core.solve.restricted import Restriction
+from censjax.inputs.records import Record
 from censjax.results.coefficients import Coefficients, Columns, variances_of
 from censjax.results.surface import Pieces, Surface
 
@@ -30,12 +32,23 @@ class Ratios:
         roots: the two smallest roots of the reduced form's rank test then.
     """
 
+    kind: ClassVar[str] = "weak instruments"
+
     coefficients: Coefficients
     cross: np.ndarray
     noise: float
     df: int | None
     spare: int = 0
     roots: tuple[float, float] = (0.0, np.inf)
+
+    def record(self) -> Record:
+        numbers = {name: getattr(self, name) for name in ("cross", "noise", "df", "spare", "roots")}
+        return {"coefficients": self.coefficients.record(), **numbers}
+
+    @classmethod
+    def restored(cls, record: Record) -> "Ratios":
+        own: Record = {**record, "coefficients": Coefficients.restored(record["coefficients"])}
+        return cls(**own)
 
     def combined(self, names: tuple[str, ...], slopes: np.ndarray, more: np.ndarray) -> "Ratios":
         """Linear combinations (e, p) of the estimates, which have a further covariance (e, e) of their own."""
