@@ -60,6 +60,15 @@ def test_the_batch_is_a_loop_over_the_replicates(fit, tolerance):
     np.testing.assert_allclose(found.bse, np.sqrt((moves**2).mean(axis=0)) / 0.7, rtol=tolerance)
 
 
+def test_the_quick_refits_of_sel_are_its_compiled_ones():
+    frame = SURVEY.assign(y=SURVEY["y"].where((SURVEY["x"] < 1) | (SURVEY["age"] % 2 == 0)))
+    found = cj.sel("y ~ w + [x ~ z]", frame, moments="linear", **design("fay"))
+    refit = cj.sel("y ~ w + [x ~ z]", frame, moments="linear", weights="wt").as_function()
+    refits = [list(refit(frame, frame[f"fay{r}"] / frame["wt"]).params.values()) for r in range(1, 17)]
+    moves = np.array(refits) - found.params.to_numpy()
+    np.testing.assert_allclose(found.bse, np.sqrt(np.mean(np.square(moves), axis=0)) / 0.7, rtol=2e-3)
+
+
 def test_every_test_follows_the_design_that_the_replicates_hold():
     nested = {"weights": "wt", "cluster": "psu", "strata": "stratum"}
     found, stated = (

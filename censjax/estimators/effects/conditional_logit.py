@@ -8,12 +8,12 @@ Fourier sum gives it to rounding error, for groups of any size:
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from censjax.core.solve.newton import Derivatives
 from censjax.estimators.effects.slopes import Slopes, climb, whitened
@@ -32,15 +32,18 @@ def conditional_logit(
 ) -> Slopes:
     """Every group has both outcomes and one weight."""
     columns, jacobian = whitened(design, weights)
-    likelihood = ConditionalLogit(y, columns, offset, groups, weights[groups.members])
+    order = np.argsort(groups.codes, kind="stable")
+    in_order = replace(groups, codes=groups.codes[order])
+    likelihood = ConditionalLogit(y[order], columns[:, order], offset[order], in_order, weights[groups.members])
     surface = climb(likelihood, np.zeros(len(columns)), len(y), jacobian, design)
-    scores = likelihood.scores(surface.best.params) * weights
+    scores = np.empty_like(columns)
+    scores[:, order] = likelihood.scores(surface.best.params) * weights[order]
     return Slopes(surface, jacobian @ surface.bread @ scores, float(surface.best.derivatives.value))
 
 
 @dataclass(frozen=True)
 class ConditionalLogit:
-    """An objective. `design` (k, n) is centred within the groups, and `weights` has one entry a group."""
+    """An objective, on rows sorted by group. `design` (k, n) is centred in each, and `weights` has one entry each."""
 
     y: np.ndarray
     design: np.ndarray
@@ -75,18 +78,19 @@ class ConditionalLogit:
                 angles = 2 * np.pi * m / (2 * halves + 1) * (m <= halves)
                 turned = q * np.exp(1j * angles)[codes]
                 factors = 1 - q + turned
-                terms = np.exp(self._totals(np.log(factors)) - 1j * angles * cases) * (m <= halves)
+                terms = np.multiply.reduceat(factors, self._firsts) * np.exp(-1j * angles * cases) * (m <= halves)
                 if not np.abs(terms).max() > _ROUNDING:
                     return
                 yield terms / (halves + 0.5), turned / factors
 
-        total = sum(terms.real for terms, _ in frequencies())
-        chances, own, products = np.zeros(len(q)), np.zeros(len(q)), np.zeros((len(design),) * 2)
+        chances, own, parts = np.zeros(len(q)), np.zeros(len(q)), []
         for terms, tilted in frequencies():
-            shares, sums = terms / total, self._totals(design * tilted)
-            chances += (shares[codes] * tilted).real
-            own += (shares[codes] * tilted * (1 - tilted)).real
-            products += (sums * (shares * self.weights) @ sums.T).real
+            weighed = terms[codes] * tilted
+            chances, own = chances + weighed.real, own + (weighed * (1 - tilted)).real
+            parts.append((terms, self._totals(design * tilted)))
+        total = np.sum([terms.real for terms, _ in parts], axis=0)
+        products = sum((sums * (terms / total * self.weights) @ sums.T).real for terms, sums in parts)
+        chances, own = chances / total[codes], own / total[codes]
         means = self._totals(design * chances)
         hessian = means * self.weights @ means.T - products - design * (own * self.weights[codes]) @ design.T
         return groups.totals(special.log_expit((2 * self.y - 1) * index)) - np.log(total), chances, hessian
@@ -108,9 +112,8 @@ class ConditionalLogit:
 
     def _totals(self, values: np.ndarray) -> np.ndarray:
         """(..., G) of values (..., n), which may be complex."""
-        return values @ self._membership
+        return np.add.reduceat(values, self._firsts, axis=-1)
 
     @cached_property
-    def _membership(self) -> sparse.csr_array:
-        rows = len(self.y)
-        return sparse.csr_array((np.ones(rows), self.groups.codes, np.arange(rows + 1)), (rows, self.groups.size))
+    def _firsts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.groups.codes, prepend=-1))

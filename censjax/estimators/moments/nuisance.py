@@ -10,7 +10,7 @@ from censjax.core.sel.missing import CellSmoother, KernelSmoother, Missing, Seri
 from censjax.core.sel.neighbours import Anchors, neighbourhoods
 from censjax.errors import IdentificationError, check_choice
 from censjax.estimators.moments.curves import Curves
-from censjax.estimators.moments.series import fit_series
+from censjax.estimators.moments.series import SeriesFit, fit_series
 from censjax.inputs.moments.anchors import at_every_point
 from censjax.inputs.moments.basis import whitened
 from censjax.inputs.moments.conditioning import Conditioning, bounded
@@ -52,6 +52,7 @@ class Nuisance:
     notes: tuple[str, ...]
     curves: Curves
     lacks_overlap: Array = False
+    series: SeriesFit | None = None
 
     def allow_for_weights(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """With plain weighting, estimating π removes from the scores (..., n) what response's own residual explains."""
@@ -72,6 +73,7 @@ def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.nd
     # With a continuous variable, the kernel's intervals covered 87% in simulations where the series' covered 93%.
     suits_kernel = not everything.continuous and curves.once("cells", lambda: _cells_suffice(everything, observed))
     projection: Smoother | None
+    series = None
     if options.nuisance == "kernel" or (options.nuisance == "auto" and suits_kernel):
         projection, response_width = _kernel(for_response, observed[None], observed**0, data, curves, "response")
         regression, moment_width = _kernel(everything, targets, observed, data, curves, "mean")
@@ -99,7 +101,7 @@ def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.nd
             "No endogenous or auxiliary variable is always seen, so in large samples the incomplete rows "
             "bring no gain over the complete cases.",
         )
-    return Nuisance(*like(weights, (missing, projection)), description, notes, curves)
+    return Nuisance(*like(weights, (missing, projection)), description, notes, curves, series=series)
 
 
 def _cells_suffice(variables: Conditioning, observed: np.ndarray) -> bool:

@@ -1,7 +1,6 @@
 """`sel`: moment restrictions with missing endogenous variables."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,7 +15,6 @@ from censjax.estimators.moments.systems import Systems
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.formula.syntax import parse_formula
 from censjax.inputs.moments.bandwidths import Bandwidth, Smoothing
-from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import RowCallable, read_function_model
 from censjax.inputs.moments.linear_model import LinearModel, read_linear_model
 from censjax.inputs.options import FitOptions, read_options
@@ -115,14 +113,12 @@ def sel(
         if why := _why_conditional(moments, smoothed, divergence, read):
             solved = solve_linear(read, sample, nuisance_fit, smoothing, engine)
             return conditional_result(read, sample, solved, options, why, allow_unconverged)._replicated()
-        result = linear_result(fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves), options)
-        return result._replicated(None if nuisance_fit or read.endogenous else partial(_moves, read, sample))
+        solved_linear = fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves)
+        if not survey.is_replicated:
+            return linear_result(solved_linear, options)
+        from censjax.estimators.moments.replicates import quick_moves
 
-
-def _moves(model: LinearModel, data: MomentData, changes: np.ndarray) -> np.ndarray:
-    from censjax.estimators.least_squares import least_squares
-
-    return least_squares(model.y, model.regressors, data.survey.weights).moves(changes)
+        return linear_result(solved_linear, options)._replicated(quick_moves(solved_linear))
 
 
 def _why_conditional(moments: str, smoothed: bool, divergence: str, model: LinearModel) -> str | None:

@@ -26,7 +26,7 @@ class SeriesFit:
 
     Attributes:
         unlevelled: (n,) π before its index is levelled off.
-        response_basis: (k, n) that of the logit.
+        response_basis: (k, n) that of the logit, whose coefficients are `slopes`.
     """
 
     probability: np.ndarray
@@ -34,6 +34,7 @@ class SeriesFit:
     response_basis: np.ndarray
     regression: SeriesSmoother
     description: str
+    slopes: np.ndarray
 
 
 def fit_series(data: MomentData, for_response: Conditioning, curves: Curves, targets: np.ndarray) -> SeriesFit:
@@ -78,4 +79,5 @@ def fit_series(data: MomentData, for_response: Conditioning, curves: Curves, tar
         response_basis,
         SeriesSmoother.of(basis, weights * observed),
         f"logit and linear series, with {len(chosen)} nonlinear terms",
+        slopes,
     )

@@ -1,0 +1,81 @@
+"""Refits linear or efficient moments under replicate weights, in NumPy. That takes less time than compiling would."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from censjax.core.arrays import namespace
+from censjax.core.sel.missing import Missing, SeriesSmoother, logit_chance, logit_derivatives
+from censjax.core.solve.newton import maximise
+from censjax.errors import IdentificationError
+from censjax.estimators.least_squares import least_squares
+from censjax.estimators.moments.linear import LinearFit
+
+# The search for π ends at this decrement for each row, and its last step leaves only the square of that.
+_SETTLED = 1e-5
+
+
+def quick_moves(fit: LinearFit) -> Callable[[np.ndarray], np.ndarray] | None:
+    """As `LinearFit.moves` for least squares. None for the fits that are left to their compiled refit."""
+    model, nuisance, system = fit.systems.model, fit.systems.nuisance, fit.system
+    if (
+        namespace(system.columns) is not np
+        or fit.roots
+        or (nuisance and not (nuisance.series and system.transformation))
+    ):
+        return None
+    if not nuisance and not model.endogenous:
+        return least_squares(model.y, model.regressors, system.weights).moves
+    return partial(_moves, fit)
+
+
+def _moves(fit: LinearFit, changes: np.ndarray) -> np.ndarray:
+    moves = np.full((len(changes), len(fit.system.restore)), np.nan)
+    # Measured from a refit under the fit's own weights, even a jackknife's small moves keep their digits.
+    centre = _coefficients(fit, fit.system.weights)
+    for move, own in zip(moves, changes, strict=True):
+        with suppress(IdentificationError):
+            move[:] = _coefficients(fit, fit.system.weights * np.maximum(1 + own, 0.0)) - centre
+    return moves
+
+
+def _coefficients(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
+    """π and μ are estimated again. Efficient moments keep their instruments, whose noise moves no estimate at first."""
+    if not weights.any():
+        raise IdentificationError("No row has any weight.")
+    system, weighting = replace(fit.system, weights=weights, columns=_columns(fit, weights)), fit.weighting
+    _require_rank(system.plain.regression, fit.system.plain.regression)
+    if weighting is None:
+        return system.coefficients(system.two_stage)
+    part = system.partialled(weighting.controls, weights * weighting.factors)
+    return system.coefficients(system.slopes(part, weighting.instruments))
+
+
+def _columns(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
+    nuisance, transformation, columns = fit.systems.nuisance, fit.system.transformation, fit.systems.complete.columns
+    if not (nuisance and transformation and (series := nuisance.series)):
+        return columns
+    observed, basis = nuisance.missing.observed, series.response_basis
+    lowest = series.probability.max(initial=0.0, where=series.probability > series.unlevelled)
+    found = maximise(
+        lambda at, _: logit_derivatives(basis, observed, weights, at),
+        series.slopes,
+        tolerance=_SETTLED * len(weights),
+        max_steps=60,
+    )
+    chance = np.maximum(logit_chance(found.params @ basis), lowest)
+    _require_rank(mean := SeriesSmoother.of(series.regression.basis, weights * observed), series.regression)
+    columns = columns.copy()
+    columns[transformation.gappy] = Missing(observed, chance, mean).transform(columns[transformation.gappy])
+    return columns
+
+
+def _require_rank(regression: SeriesSmoother, fitted: SeriesSmoother) -> None:
+    ours, theirs = (
+        np.linalg.matrix_rank(own.inverse, hermitian=True) if own.inverse.size else 0 for own in (regression, fitted)
+    )
+    if ours < theirs:
+        raise IdentificationError("Some regressor does not vary in the rows that have weight.")
