@@ -47,3 +47,21 @@ def test_separation_is_not_convergence(frame):
 
     with pytest.raises(cj.ConvergenceError):
         cj.likelihood(logit, frame, start=[0, 0])
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_large_sample_matches_statsmodels_even_if_its_subsample_misses_a_dummy(rare):
+    rng = np.random.default_rng(1)
+    names = [f"w{i}" for i in range(10)]
+    large = pd.DataFrame(rng.normal(size=(70_001, 10)), columns=names)
+    large["w0"] = 1.0 * (large.index.isin([1, 3]) if rare else large["w0"] > 0)
+    large["visits"] = rng.poisson(np.exp(1 + 0.1 * large.sum(axis=1)))
+
+    def loglik(p, row):
+        index = p[0] + p[1:] @ jnp.array([row[name] for name in names])
+        return row["visits"] * index - jnp.exp(index)
+
+    fit = cj.likelihood(loglik, large, start=np.zeros(11))
+    expected = smf.poisson("visits ~ " + " + ".join(names), large).fit(disp=0, cov_type="HC0")
+    np.testing.assert_allclose(fit.params, expected.params, atol=1e-7)
+    np.testing.assert_allclose(fit.bse, expected.bse, rtol=1e-5)

@@ -2,7 +2,6 @@
 
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from censjax.core.arrays import to_numpy
@@ -17,6 +16,7 @@ from censjax.inputs.moments.function_model import Parameters, RowCallable, Trace
 from censjax.inputs.options import FitOptions, read_options
 from censjax.results.result import Coefficients, Result
 from censjax.results.surface import HostObjective, Surface
+from censjax.runtime.own_likelihood import maximise_own
 from censjax.runtime.progress import fitting
 
 
@@ -56,14 +56,13 @@ def likelihood(
         padding = (0, padded_size(rows) - rows)
         require_moderate(kept := mask.select_all(raw))
         columns = {name: np.pad(column, padding, mode="edge") for name, column in kept.items()}
-        model = jax.device_put(OwnLikelihood(function, (), columns, np.pad(survey.weights, padding), np.ones(size)))
+        model = OwnLikelihood(function, (), columns, np.pad(survey.weights, padding), np.ones(size))
         with function.blamed_if_not_smooth():
-            model, solution = model.solve(parameters.flat, solver)
+            model, solution, scores = maximise_own(model, parameters.flat, solver)
             notes = require_convergence(solution, allow_unconverged)
-        scores = model.scores(solution.params)[:, :rows]
 
     surface = Surface.around(HostObjective(to_numpy(model)), solution, np.zeros(size), np.diag(model.scale))
-    influence = surface.jacobian @ surface.bread @ scores
+    influence = surface.jacobian @ surface.bread @ scores[:, :rows]
     sandwich = meat([(influence, slice(None))], survey.clusters) * survey.inflation(rows)
     covariance = sandwich if survey.is_sandwich else surface.hessian_covariance
     if solution.converged:

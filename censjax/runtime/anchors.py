@@ -13,6 +13,7 @@ from censjax.core.arrays import Array, namespace, on_accelerator, to_numpy
 from censjax.core.sel.neighbours import Neighbourhoods
 from censjax.core.sel.problem import SELProblem
 from censjax.runtime.devices import cores, in_threads, scan_in_shards
+from censjax.runtime.programs import Program
 
 T = TypeVar("T")
 _PAIRS_PER_THREAD = 300_000
@@ -35,22 +36,30 @@ class ThreadedProblem(SELProblem):
     __slots__ = ()
 
     def over_anchors(self, function: Callable[..., T], params: Array, *arguments: Any, effort: float = 0.2) -> T:
-        count = self._threads(params, effort)
-        if count == 1:
+        if namespace(params) is jnp:
             return function(self.near, *arguments)
-        tasks = [(function, self.near, number, count, *arguments) for number in range(count)]
-        shares = in_threads(lambda *task: to_numpy(_share(*task)), tasks)
-        # An anchor outside a share has zeros there, and counts as solved.
-        return jax.tree.map(lambda *parts: np.all(parts, axis=0) if parts[0].dtype == bool else sum(parts), *shares)
+        return shared_out(function, self.near, *arguments, effort=effort)
 
-    def _threads(self, params: Array, effort: float) -> int:
-        if namespace(params) is jnp or on_accelerator() or self.near.scan:
-            return 1
-        tiles = np.asarray(self.near.runs)[1]
-        work = effort * tiles.sum() * np.prod(self.near.tile)
-        return max(1, min(int(work) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(tiles)), _MAX_THREADS))
+
+def shared_out(function: Callable[..., T], near: Neighbourhoods, *arguments: Any, effort: float = 0.2) -> T:
+    """`SELProblem.over_anchors` for the Python driver."""
+    if on_accelerator() or near.scan:
+        return function(near, *arguments)
+    tiles = np.asarray(near.runs)[1]
+    work = effort * tiles.sum() * np.prod(near.tile)
+    count = min(int(work) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(tiles)), _MAX_THREADS)
+    if count <= 1:
+        return _kept_share(function, near, 0, 1, *arguments)
+    tasks = [(function, near, number, count, *arguments) for number in range(count)]
+    shares = in_threads(lambda *task: to_numpy(_kept_share(*task)), tasks)
+    # An anchor outside a share has zeros there, and counts as solved.
+    return jax.tree.map(lambda *parts: np.all(parts, axis=0) if parts[0].dtype == bool else sum(parts), *shares)
 
 
 @partial(jax.jit, static_argnums=0)
 def _share(function: Callable[..., T], near: Neighbourhoods, number: Array, count: Array, *arguments: Any) -> T:
     return function(near.share(number, count), *arguments)
+
+
+# A user's moment function never enters these programs: they take its values and its Jacobian.
+_kept_share = Program(_share, 1)

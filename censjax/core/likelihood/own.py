@@ -65,25 +65,34 @@ class OwnLikelihood:
         rows = xp.asarray(self.weights).sum()
         scale = 1 / equilibrate(xp.nan_to_num(self(start).hessian) / rows)[1]
         # A tiny curvature is a plateau, not a hint of huge units.
-        scale = xp.minimum(scale, 1e3 * (1 + xp.abs(start)))
-        scaled = replace(self, scale=scale)
-        start = approach(solver, scaled, start / scale, None, rows)
-        solution = maximise_sum(scaled, start, None, rows, radius=10.0)
+        scaled = replace(self, scale=xp.minimum(scale, 1e3 * (1 + xp.abs(start))))
+        start = approach(solver, scaled, start / scaled.scale, None, rows)
+        return scaled, scaled.judged(maximise_sum(scaled, start, None, rows, radius=10.0))
+
+    def judged(self, solution: Solution) -> Solution:
+        """Withdraw convergence where the data do not determine a parameter."""
+        xp = namespace(solution.params)
         curvature = xp.linalg.eigvalsh(equilibrate(xp.nan_to_num(-solution.derivatives.hessian))[0])
         # Where a parameter runs off to infinity, the scores vanish faster than the curvature does.
-        information = -xp.diagonal(solution.derivatives.hessian)
-        vanished = (information < 1e-6) & ((scaled.scores(solution.params) ** 2).sum(axis=1) < 1e-6 * information)
-        return scaled, solution.failing((curvature[0] < 1e-12) | vanished.any(), Status.NOT_IDENTIFIED)
+        vanished = (information := -xp.diagonal(solution.derivatives.hessian)) < 1e-6
+        if xp is jnp or vanished.any():
+            vanished &= (self.scores(solution.params) ** 2).sum(axis=1) < 1e-6 * information
+        return solution.failing((curvature[0] < 1e-12) | vanished.any(), Status.NOT_IDENTIFIED)
+
+    def first_order(self, params: Array) -> tuple[Array, Array]:
+        """The value and the gradient."""
+        return like(params, _first_order(self, params))
+
+    def total(self, params: Array, data: Any, weights: Array) -> Array:
+        """The weighted sum over some rows."""
+        return weights @ jax.vmap(self.row, in_axes=(None, 0))(params, data)
 
 
 @jax.jit
 def _derivatives(model: OwnLikelihood, params: Array) -> Derivatives:
-    def total(params: Array, data: Any, weights: Array) -> Array:
-        return weights @ jax.vmap(model.row, in_axes=(None, 0))(params, data)
-
     def of_block(block: tuple[Any, Array]) -> tuple[Array, Array, Array]:
         def gradient(params: Array) -> tuple[Array, tuple[Array, Array]]:
-            value, slopes = jax.value_and_grad(total)(params, *block)
+            value, slopes = jax.value_and_grad(model.total)(params, *block)
             return slopes, (value, slopes)
 
         hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(params)
@@ -95,6 +104,12 @@ def _derivatives(model: OwnLikelihood, params: Array) -> Derivatives:
 @jax.jit
 def _scores(model: OwnLikelihood, params: Array) -> Array:
     return jax.vmap(jax.grad(model.row), in_axes=(None, 0), out_axes=1)(params, model.data) * model.weights
+
+
+@jax.jit
+def _first_order(model: OwnLikelihood, params: Array) -> tuple[Array, Array]:
+    blocks = in_blocks(model.data, model.weights, 0)
+    return sum_blocks(lambda block: jax.value_and_grad(model.total)(params, *block), blocks)
 
 
 def invert_hessian(hessian: Array) -> Array:

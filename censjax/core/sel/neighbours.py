@@ -1,5 +1,6 @@
 """Neighbourhood weights w_ij, which are computed tile by tile and never stored."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -179,21 +180,24 @@ def spread_over_rows(near: Neighbourhoods, values: Array) -> Array:
 
 @jax.jit
 def neighbourhood_sizes(near: Neighbourhoods) -> Array:
-    """(M,) each neighbourhood's effective number of rows, 1 / Σ_j w_ij²."""
-    return 1 / near.sweep(lambda w, *_: ((w**2).sum(axis=1), None), None, None)[0]
+    """(M,) each neighbourhood's effective number of rows, 1 / Σ_j w_ij², or 0 if it is empty."""
+    return _inverted(near.sweep(lambda w, *_: ((w**2).sum(axis=1), None), None, None)[0])
 
 
-def with_mass(near: Neighbourhoods, mass: Array) -> Neighbourhoods:
-    """Give the sorted rows new weights (N,), and scale each neighbourhood to sum to 1 again."""
+def with_mass(near: Neighbourhoods, mass: Array, run: Callable = operator.call) -> Neighbourhoods:
+    """Give the sorted rows new weights (N,), and scale each neighbourhood to sum to 1 again. `run` makes the pass."""
     near = replace(
         near, rows=near.rows._replace(mass=mass), inverse_totals=namespace(mass).ones(len(near.anchors.weights))
     )
-    return replace(near, inverse_totals=_inverse_totals(near))
+    return replace(near, inverse_totals=run(_inverse_totals, near))
 
 
 @jax.jit
 def _inverse_totals(near: Neighbourhoods) -> Array:
-    totals = local_means(near, jnp.ones((1, len(near.order))))[0]
+    return _inverted(local_means(near, jnp.ones((1, len(near.order))))[0])
+
+
+def _inverted(totals: Array) -> Array:
     return (totals > 0) / jnp.where(totals > 0, totals, 1.0)
 
 

@@ -164,14 +164,16 @@ class SELProblem(NamedTuple):
         def search(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             params, scale, _, rounds = state
 
-            def objective(params: Array, damping: Array) -> Derivatives:
-                found = self._pilot_derivatives(params, scale)
+            def objective(params: Array, last: tuple[Array, Array]) -> Derivatives:
+                found, (damping, before) = self._pilot_derivatives(params, scale), last
                 # Marquardt's damping, which fades step by step, keeps a parameter whose effect is
-                # shrinking, as in exp(), from leaping onto a plateau.
-                damping = xp.where(damping > 0, 0.3 * damping, -xp.diagonal(found.hessian))
-                return found._replace(hessian=found.hessian - xp.diag(damping), memory=damping)
+                # shrinking, as in exp(), from leaping onto a plateau. If no effect changes, there is no such risk.
+                sizes = -xp.diagonal(found.hessian)
+                fading = xp.where((xp.abs(sizes - before) <= 1e-9 * sizes).all(), 1e-4, 0.3)
+                damping = xp.where(damping > 0, fading * damping, sizes)
+                return found._replace(hessian=found.hessian - xp.diag(damping), memory=(damping, sizes))
 
-            params = maximise(objective, params, xp.zeros_like(start), tolerance=1e-6, radius=1.0).params
+            params = maximise(objective, params, (xp.zeros_like(start),) * 2, tolerance=1e-6, radius=1.0).params
             rescaled = like(start, _scale(self.moments, self.near, params))
             return params, rescaled, (xp.abs(xp.log(rescaled / scale)) > 1).any(), rounds + 1
 

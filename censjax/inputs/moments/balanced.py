@@ -21,6 +21,7 @@ from censjax.inputs.moments import anchors as place
 from censjax.inputs.moments.basis import whitened
 from censjax.inputs.moments.conditioning import Conditioning, bounded
 from censjax.inputs.moments.sizing import Sizing
+from censjax.runtime.anchors import shared_out
 
 _KNEE = 3.0
 _ROUNDS = 2
@@ -123,17 +124,17 @@ def _balanced(near: Neighbourhoods, smallest: float) -> Neighbourhoods:
     unweighted = near.rows._replace(mass=1.0 * (sampling > 0))
     for round_ in range(1, _MAX_ROUNDS + 1):
         before = np.asarray(near.inverse_totals)
-        coverage = np.asarray(spread_over_rows(replace(near, rows=unweighted), np.ones(len(outer))))
-        near = with_mass(near, sampling / np.maximum(coverage, 1e-200))
+        coverage = np.asarray(shared_out(spread_over_rows, replace(near, rows=unweighted), np.ones(len(outer))))
+        near = with_mass(near, sampling / np.maximum(coverage, 1e-200), shared_out)
         shares = outer * before / np.maximum(np.asarray(near.inverse_totals), 1e-300)
         if round_ < _ROUNDS:
             continue
-        thin = (np.asarray(neighbourhood_sizes(near)) < smallest) & (outer > 0)
+        thin = (np.asarray(shared_out(neighbourhood_sizes, near)) < smallest) & (outer > 0)
         if not thin.any() or round_ == _MAX_ROUNDS:
             break
         # An anchor that stays thin is holding outliers alone, so the others must reach out to them too.
         thin |= round_ > 2 * _ROUNDS
         wider = near.anchors._replace(spread=near.anchors.spread * np.where(thin, 1.4, 1.0))
-        near = with_mass(replace(near, anchors=wider), near.rows.mass)
+        near = with_mass(replace(near, anchors=wider), near.rows.mass, shared_out)
     # With these outer weights the last scaling is exact, however far the iteration is from its limit.
     return replace(near, anchors=near.anchors._replace(weights=shares))
