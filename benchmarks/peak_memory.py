@@ -34,9 +34,9 @@ def main() -> None:
     parser.add_argument("--here", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        # The small fit takes the memory that does not grow with the rows: the libraries and the compiler.
+        # The smaller fit also takes what does not grow with the rows: the libraries and the compiler.
         (fit, formula, settings), peaks = FITS[options.here], []
-        for rows in (100 * options.levels, options.rows):
+        for rows in (options.rows // 3, options.rows):
             fit(formula, simulate(rows, options.levels), **settings).summary()
             peaks.append(peak_gigabytes())
         print(*peaks)
@@ -44,9 +44,9 @@ def main() -> None:
     print(f"{options.rows:,} rows and {options.levels} levels, with the summary. {machine()}")
     sizes = ["--rows", str(options.rows), "--levels", str(options.levels)]
     for name in options.only:
-        fixed, peak = map(float, in_new_process(__file__, *sizes, "--here", name).split())
-        copies = 1e9 * (peak - fixed) / (8 * options.rows * (options.levels + 2))
-        print(f"{name:18} {peak:.2f} GB, of which {fixed:.2f} are fixed: {copies:.1f} copies", flush=True)
+        before, peak = map(float, in_new_process(__file__, *sizes, "--here", name).split())
+        copies = 1e9 * (peak - before) / (8 * options.rows * 2 / 3 * (options.levels + 2))
+        print(f"{name:18} {peak:.2f} GB, growing by {copies:.1f} copies", flush=True)
 
 
 if __name__ == "__main__":

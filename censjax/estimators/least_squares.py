@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from censjax.inputs.rank import compress
 from censjax.inputs.survey import Survey
 from censjax.results.leverage import clustered_meat, enlargement
 from censjax.results.surface import Surface
-from censjax.runtime.passes import blocks, summed
+from censjax.runtime.passes import ByBlock, blocks, each, filled, summed
 
 # So many products of columns are held at once. A direction with this share of its information has lost it all.
 _PRODUCTS, _LOST = 2**20, 1e-9
@@ -62,19 +64,21 @@ class LinearFit:
         """Of the kind that was asked for. `influence` (k, n) replaces the fit's own, if there was a first step."""
         if not survey.is_sandwich:
             return self.variance * self.whitener.T @ self.whitener
+        count, xp = len(self.weights), namespace(self.lever)
+
+        def whole(rows: slice) -> np.ndarray:
+            return self.lever[:, rows] * self.residuals[rows] if influence is None else influence[:, rows]
+
         if not survey.allows_for_leverage:
-            plain = sandwich(self.influence if influence is None else influence, survey)
-            return plain * survey.inflation(self.rows, len(self.names))
+            return sandwich(whole, survey) * survey.inflation(self.rows, len(self.names))
         if not survey.clusters:
-            enlarged = self.lever * (self.residuals * enlargement(self.leverage))
-            return sandwich(enlarged if influence is None else influence + enlarged - self.influence, survey)
-        xp = namespace(self.lever)
-        back, whole = xp.linalg.inv(self.whitener.T), self.influence if influence is None else influence
-        roots = xp.sqrt(xp.where(self.weights > 0, self.weights, 1.0))
+            added = self.residuals * (enlargement(self.leverage) - 1)
+            return sandwich(lambda rows: whole(rows) + self.lever[:, rows] * added[rows], survey)
+        back, roots = xp.linalg.inv(self.whitener.T), xp.sqrt(xp.where(self.weights > 0, self.weights, 1.0))
 
         def parts() -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
-            for rows in blocks(len(roots)):
-                yield back @ whole[:, rows], back @ self.lever[:, rows] / roots[rows], rows
+            for rows in blocks(count):
+                yield back @ whole(rows), back @ self.lever[:, rows] / roots[rows], rows
 
         return self.whitener.T @ clustered_meat(parts, survey.clusters) @ self.whitener
 
@@ -99,10 +103,11 @@ class LinearFit:
     def coefficient(self, name: str) -> float:
         return self.estimates[self.names.index(name)]
 
-    def response_to(self, name: str) -> np.ndarray:
-        """(k, n) the derivative of least-squares estimates in each row's value of one regressor."""
+    def response_to(self, name: str, changes: np.ndarray) -> np.ndarray:
+        """(k, m) the derivative of least-squares estimates along some changes (m, n) in one regressor's values."""
         inverse = self.whitener.T @ self.whitener[:, self.names.index(name)]
-        return namespace(inverse).outer(inverse, self.weights * self.residuals) - self.coefficient(name) * self.lever
+        own = namespace(inverse).outer(inverse, changes @ (self.weights * self.residuals))
+        return own - self.coefficient(name) * (self.lever @ changes.T)
 
     @property
     def surface(self) -> Surface:
@@ -130,24 +135,52 @@ def least_squares(
     """The designs must have full rank on the rows with positive weights."""
     xp = namespace(y, weights)
     weights = weights * (xp.count_nonzero(weights) / weights.sum())
-    root, columns = safe_root(weights), xp.array(list(design.values()))
-    fitted = columns * root
+    root, count = safe_root(weights), len(weights)
+
+    def stacked(columns: NamedColumns, rows: slice) -> np.ndarray:
+        return xp.array([column[rows] for column in columns.values()])
+
+    def weighted(rows: slice) -> np.ndarray:
+        return stacked(design, rows) * root[rows]
+
+    fitted = weighted
     if instruments is not None:
-        basis = _whitened(xp.array(list(instruments.values())) * root)[1]
-        fitted = fitted @ basis.T @ basis
-    matrix, white = _whitened(fitted)
-    lever = matrix.T @ white * root
-    estimates = lever @ y
+        basis = _whitened(lambda rows: stacked(instruments, rows) * root[rows], len(instruments), count)[1]
+        loadings = summed(count, lambda rows: weighted(rows) @ basis(rows).T)
+        fitted = lambda rows: loadings @ basis(rows)  # noqa: E731
+    matrix, white = _whitened(fitted, len(design), count)
+
+    def lever_and_leverage(rows: slice) -> np.ndarray:
+        own = white(rows)
+        return xp.concatenate([matrix.T @ own * root[rows], xp.einsum("kn,kn->n", own, own)[None]])
+
+    def residuals(estimates: np.ndarray) -> np.ndarray:
+        return y - filled(1, count, lambda rows: estimates @ stacked(design, rows), threaded=True)[0]
+
+    both = filled(len(design) + 1, count, lever_and_leverage, threaded=True)
+    estimates = (lever := both[:-1]) @ y
     # One step of refinement restores the digits that a large common offset costs.
-    estimates += lever @ (y - estimates @ columns)
-    leverage, collinear = xp.einsum("kn,kn->n", white, white), xp is not np and are_collinear(fitted, matrix)
-    return LinearFit(tuple(design), estimates, y - estimates @ columns, matrix, lever, weights, leverage, collinear)
+    estimates += lever @ residuals(estimates)
+    collinear = xp is not np and are_collinear(fitted(slice(None)), matrix)
+    return LinearFit(tuple(design), estimates, residuals(estimates), matrix, lever, weights, both[-1], collinear)
 
 
-def sandwich(influence: np.ndarray, survey: Survey) -> np.ndarray:
-    return meat([(influence, slice(None))], survey.clusters)
+def sandwich(influence: np.ndarray | ByBlock, survey: Survey) -> np.ndarray:
+    """From each row's influence (k, n), which a function may give for some of the survey's rows at a time."""
+    if not callable(influence):
+        return meat([(influence, slice(None))], survey.clusters)
+    if survey.clusters:
+        return meat(((influence(rows), rows) for rows in blocks(len(survey.weights))), survey.clusters)
+    return _gram(influence, len(survey.weights))
 
 
-def _whitened(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    matrix = whitener(columns if is_traced(columns) else compress(lambda: [columns], len(columns)), 1.0)
-    return matrix, matrix @ columns
+def _gram(columns: ByBlock, count: int) -> np.ndarray:
+    return reduce(add, each(count, lambda rows: meat([(columns(rows), rows)], None)))
+
+
+def _whitened(columns: ByBlock, height: int, count: int) -> tuple[np.ndarray, ByBlock]:
+    if is_traced(columns(slice(1))):
+        matrix = whitener(columns(slice(None)), 1.0)
+    else:
+        matrix = whitener(compress(lambda: map(columns, blocks(count)), height, _gram(columns, count)), 1.0)
+    return matrix, lambda rows: matrix @ columns(rows)

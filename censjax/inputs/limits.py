@@ -12,8 +12,8 @@ MAX_COLUMNS = 1000
 MOST_WAYS = 4
 MAX_DEGREE = 30
 MAX_CONDITIONING_VARIABLES = 100
-# A fit holds about this many float64 copies of its design.
-_COPIES = 3
+COPIES = {"plain": 4, "ols": 9, "compare": 11, "conditional": 12}
+"""At its peak, a fit holds about so many float64 copies of its design. `benchmarks/peak_memory.py` measures them."""
 # A fit of a few columns holds about this many bytes for each row.
 _ROW_BYTES = 500
 
@@ -36,8 +36,8 @@ def check_size(rows: int, columns: int, widest: str) -> None:
     check_memory(rows, columns)
 
 
-def check_memory(rows: int, columns: int) -> None:
-    needed, memory = 8 * _COPIES * rows * columns, _memory()
+def check_memory(rows: int, columns: int, fit: str = "plain") -> None:
+    needed, memory = 8 * COPIES[fit] * rows * columns, _memory()
     if needed > memory:
         raise DataError(
             f"{rows:,} rows of {columns:,} columns need about {needed / 1e9:.1f} GB, and this machine has "

@@ -59,7 +59,7 @@ class _InParts:
     def climb(self, pilot: Solution, pilot_rows: float) -> Solution:
         def first_order(params: np.ndarray) -> tuple[float, np.ndarray]:
             values, gradients = zip(*self.each(OwnLikelihood.first_order, params), strict=True)
-            return sum(values), sum(gradients)
+            return sum(values), np.sum(gradients, axis=0)
 
         start, rows = pilot.params, self.model.weights.sum()
         if len(start) >= _MANY_PARAMETERS:

@@ -19,6 +19,7 @@ from censjax.inputs.censored.sample import Sample, prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.formula.syntax import parse_formula
+from censjax.inputs.limits import check_memory
 from censjax.inputs.options import FitOptions, read_options
 from censjax.inputs.survey import SurveyOptions
 from censjax.inputs.table import Table
@@ -56,6 +57,7 @@ def compare_censored(
     if parse_formula(formula).effects and (within := _absorbed(specification, table, survey, substitute, known_mean)):
         return within
     sample, selection = prepare(specification, table, survey, "auto")
+    check_memory(sample.moments.rows, len(sample.order), "compare")
     evidence, supplied = Evidence(sample), substitute is not None or known_mean is not None
     default = mle_result(default_evidence(evidence, selection), "auto")
     term = next(iter([*sample.interest, *sample.order[1:], *sample.order]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,6 +15,7 @@ from censjax.inputs.censored.sample import prepare
 from censjax.inputs.censored.specification import ModelOptions, Selection, Specification
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.formula.syntax import parse_formula
+from censjax.inputs.limits import check_memory
 from censjax.inputs.options import FitOptions, read_options
 from censjax.inputs.rank import compress_columns, redundancy_note, redundant
 from censjax.results.censored.ols import OLSResult
@@ -80,6 +82,7 @@ def ols(
         if can_absorb(method, known_mean):
             return LeastSquaresWithin.of(specification, table, survey, substitute, known_mean).result(method)
     sample, selection = prepare(specification, table, survey, "free")
+    check_memory(sample.moments.rows, len(sample.order), "ols")
     return ols_result(Treatments(sample, substitute, known_mean, assume or "normal"), selection, method)
 
 
@@ -107,7 +110,7 @@ def ols_result(treatments: Treatments, selection: Selection, method: str) -> OLS
         method=method,
         description=METHODS[method] + treatments.source(method),
         _coefficients=treatments.coefficients(fit, influence),
-        _influence=influence,
+        _find_influence=partial(replace(treatments).influence, used, stated, fit.names),
         _recipe=LeastSquaresRecipe(sample, lawless, replace(treatments), used, stated, fit.names),
         _regressors=CensoredRegressors(sample.specification, sample, method == "naive", dummies),
         _survey=data.survey.of_regression(fit.rows, len(fit.names)),

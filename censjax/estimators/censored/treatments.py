@@ -105,8 +105,10 @@ class Treatments:
             return self.dummy_design(method, stated)
         return self._design(np.where(self.x.side == 0, self.x.value, stated))
 
-    def fitted(self, method: str, stated: np.ndarray | None, names: Sequence[str] = ()) -> tuple[LinearFit, np.ndarray]:
-        """The fit, and each row's influence (k, n) through both steps. The dummy methods keep the columns `names`."""
+    def fitted(
+        self, method: str, stated: np.ndarray | None, names: Sequence[str] = ()
+    ) -> tuple[LinearFit, np.ndarray | None]:
+        """The fit and, if it has two steps, each row's influence (k, n). Dummy methods keep the columns `names`."""
         proxy = None
         if method in ("complete_case", "naive"):
             fit = self.naive if method == "naive" else self.complete
@@ -120,6 +122,11 @@ class Treatments:
             design = self._design(namespace(self.x).where(self.x.side == 0, self.x.value, proxy.values))
             fit = self._gls(design, proxy) if method == "proxy" else self._fit(design)
         return fit, self._influence(fit, proxy)
+
+    def influence(self, method: str, stated: np.ndarray | None, names: Sequence[str]) -> np.ndarray:
+        """Each row's influence (k, n), from a new fit."""
+        fit, influence = replace(self).fitted(method, stated, names)
+        return fit.influence if influence is None else influence
 
     def first_step_status(self, method: str) -> Array:
         has_tobit = method in ("tail_mean", "proxy") and self.known_mean is None and self.assume == "normal"
@@ -139,7 +146,9 @@ class Treatments:
         """The naive fit against complete cases (section 2.2)."""
         naive, complete, survey = self.naive, self.complete, self.data.survey
         # Under the null both fits have the naive residuals. Sharing them gives the covariance its exact rank.
-        covariance = sandwich((naive.lever - complete.lever) * naive.residuals, survey)
+        covariance = sandwich(
+            lambda rows: (naive.lever[:, rows] - complete.lever[:, rows]) * naive.residuals[rows], survey
+        )
         return Contrast("naive", self.coefficients(naive), self.coefficients(complete), covariance, survey.df)
 
     def _design(self, x: np.ndarray) -> NamedColumns:
@@ -201,13 +210,15 @@ class Treatments:
             excess = self.complete.coefficient(self.regressor) ** 2 * proxy.variance
         return variance / (variance + xp.where(hidden, xp.maximum(excess, 0.0), 0.0))
 
-    def _influence(self, fit: LinearFit, proxy: Proxy | None) -> np.ndarray:
+    def _influence(self, fit: LinearFit, proxy: Proxy | None) -> np.ndarray | None:
         data = self.data
-        if proxy is None or proxy.slopes is None:
-            return fit.influence
+        if proxy is None or proxy.slopes is None or proxy.influence is None:
+            return None
         if data.survey.cov_type == "hessian":
             raise OptionError('cov_type="hessian" cannot allow for an estimated first step. Use "robust".')
-        return fit.influence + (fit.response_to(self.regressor) * (self.x.side != 0)) @ proxy.slopes.T @ proxy.influence
+        influence = fit.response_to(self.regressor, proxy.slopes * (self.x.side != 0)) @ proxy.influence
+        influence += fit.influence
+        return influence
 
     def coefficients(self, fit: LinearFit, influence: np.ndarray | None = None) -> Coefficients:
         return Coefficients(fit.names, fit.estimates, fit.covariance(self.data.survey, influence))

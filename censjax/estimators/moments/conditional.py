@@ -17,6 +17,7 @@ from censjax.core.solve.solvers import Solver, check_solver
 from censjax.errors import DataError, IdentificationError, check_choice
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
+from censjax.inputs.limits import check_memory
 from censjax.inputs.moments.bandwidths import Arrangement, Smoothing, build_neighbourhoods
 from censjax.inputs.moments.basis import orthonormal
 from censjax.inputs.moments.conditioning import bounded
@@ -73,6 +74,7 @@ _solve_on_device = jax.jit(SELProblem.solve, static_argnames="solver")
 def solve_linear(
     model: LinearModel, data: MomentData, nuisance: Nuisance | None, smoothing: Smoothing, engine: Engine
 ) -> SolvedSEL:
+    check_memory(len(data.observed), len(model.regressors), "conditional")
     columns, sizing = _linear_columns(model, data, nuisance, not smoothing.is_fixed)
 
     def solve(arrangement: Arrangement) -> SolvedSEL:

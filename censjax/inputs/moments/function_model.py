@@ -18,7 +18,7 @@ from censjax.core.user_functions import Fingerprinted
 from censjax.errors import CensjaxError, ConvergenceError, DataError, IdentificationError, OptionError
 from censjax.inputs.formula.design import require_moderate
 from censjax.inputs.formula.expressions import check_levels
-from censjax.inputs.limits import check_size
+from censjax.inputs.limits import check_memory, check_size
 from censjax.inputs.moments.conditioning import Conditioning
 from censjax.inputs.moments.data import MomentData, MomentRows
 from censjax.inputs.snapshot import snapshot
@@ -230,6 +230,7 @@ def read_function_model(
     endogenous = {name: column for name, column in read.items() if name not in exogenous}
     widths = {name: 1 if isinstance(c, np.ndarray) else len(c.categories) for name, c in exogenous.items()}
     check_size(table.rows, sum(widths.values()) + moment.size * len(parameters.names), "given")
+    check_memory(table.rows, max(sum(widths.values()), moment.size * len(parameters.names)), "conditional")
     rows = MomentRows(table, exogenous, endogenous, auxiliary, survey, keep_missing)
     while not rows.has_overlap(conditioning := Conditioning.of(rows.mask.count, rows.mask.select_all(exogenous))):
         pass

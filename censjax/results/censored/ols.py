@@ -1,6 +1,6 @@
 """The result of a least-squares fit with a censored regressor."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,11 @@ class OLSResult(Result):
     method: str
     description: str
     _regressors: CensoredRegressors
+    # The influence is as large as the design, and a comparison holds seven fits, so it is found when it is asked for.
+    _find_influence: Callable[[], np.ndarray] | None = None
+
+    def _row_influence(self) -> np.ndarray:
+        return self._find_influence() if self._find_influence else super()._row_influence()
 
     def _for_bootstrap(self) -> tuple[Recipe | None, np.ndarray]:
         return self._recipe, self._row_influence()
