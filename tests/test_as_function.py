@@ -8,12 +8,15 @@ from refit_samples import assert_same, study
 
 import censjax as cj
 from censjax.core import Status
+from censjax.core.inference.resampling import bootstrap_weights
 from censjax.errors import DataError, OptionError, PrecisionError
 
 FRAME = study()
 CENSORED, MISSING = "y ~ cens(x, lower=0) + w0 + w1", "gappy ~ w0 + w1 + w2 + [x ~ z]"
 DEFAULTS = {
     "free": lambda frame, **options: cj.mle(CENSORED, frame, **options),
+    "quantile": lambda frame, **options: cj.mle("cens(y, lower=0.5) ~ x + w0 + w1", frame, **options),
+    "flexible": lambda frame, **options: cj.mle("v ~ w0 + [cens(x, lower=0) ~ z]", frame, **options),
     "efficient": lambda frame, **options: cj.sel(MISSING, frame, **options),
 }
 
@@ -55,10 +58,12 @@ def test_a_default_returns_the_fit_and_its_batches_and_derivatives_are_right(nam
     assert_batches_and_derivatives(function)
 
 
-def test_other_rows_and_weights_give_what_mle_gives():
-    other, function = study(seed=2), default("free")[1]
+@pytest.mark.parametrize(("name", "tolerance"), [("free", 1e-5), ("quantile", 1e-3), ("flexible", 0.02)])
+def test_other_rows_and_weights_give_what_mle_gives(name, tolerance):
+    """A censored variable keeps its spread, on which a first bandwidth depends, and a law keeps its series."""
+    other, function = study(seed=2), default(name)[1]
     other.loc[:9, "wt"], other.loc[10:19, "w0"] = 0, np.nan
-    assert_same(function(other, other["wt"]), DEFAULTS["free"](other, weights="wt"))
+    assert_same(function(other, other["wt"]), DEFAULTS[name](other, weights="wt"), tolerance)
 
 
 def test_response_and_mean_are_estimated_again():
@@ -106,6 +111,8 @@ OTHERS = {
     ),
     "normal": lambda f: cj.mle(CENSORED, f, dist="normal", cluster="psu", strata="stratum", missing_codes=[-99]),
     "proxy": lambda f: cj.ols(CENSORED, f, method="proxy", missing_codes=[-99]),
+    "conditional": lambda f: cj.sel("gappy ~ [x ~ z]", f),
+    "balanced": lambda f: cj.sel("v ~ w1 + d + [x ~ z]", f, moments="conditional", cluster="psu"),
     "weighted": lambda f: cj.sel("gappy ~ w1 + [x ~ z2 + w2]", f, missing="ipw", cluster="psu", weights="wt"),
 }
 
@@ -118,6 +125,18 @@ def test_every_kind_of_fit_is_returned_on_its_own_data(name):
     assert_same(function(function.columns()), fit)
     if name != "remarks":
         assert_same(function(frame), fit)
+
+
+def test_the_bootstrap_estimates_the_mean_again():
+    """Here μ alone removes the bias, since π is not given what response depends on. Held fixed, it would not vary."""
+    frame = study(1500).assign(gappy=lambda f: f["y"].where(np.random.default_rng(3).random(1500) < 0.1 + 0.8 * f["d"]))
+    fit = cj.sel("gappy ~ w0", frame, **(options := {"auxiliary": "d", "response": "exogenous"}))
+    with jax.enable_x64(True):
+        weights = [
+            np.asarray(bootstrap_weights(jax.random.fold_in(jax.random.key(0), r), 1500, None)) for r in range(3)
+        ]
+    refits = [cj.sel("gappy ~ w0", frame.assign(wt=own), weights="wt", **options).params for own in weights]
+    np.testing.assert_allclose(fit.bootstrap(3) - fit.params, np.array(refits) - fit.params.to_numpy(), rtol=0.03)
 
 
 def test_clustered_errors_have_derivatives():

@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from accelerator import accelerator_paths
 from host_job import censored_fit, joint_fit, numbers, sample_mean_runs, sel_fit, survey_frame
 from samples import censored_arrays, censored_frame
 
@@ -83,7 +84,7 @@ def test_a_dask_cluster_that_loses_a_worker_matches_a_serial_run():
     assert found["killed"] == 1 and found["cluster"] == found["serial"]
 
 
-def test_the_paths_for_an_accelerator_match_the_cpus(monkeypatch):
+def test_the_paths_for_an_accelerator_match_the_cpus():
     def fits():
         return [
             *numbers(cj.mle("y ~ cens(x, lower=0) + w0 + w1", censored_frame(lower=0), dist="normal")),
@@ -91,10 +92,8 @@ def test_the_paths_for_an_accelerator_match_the_cpus(monkeypatch):
         ]
 
     expected = fits()
-    for module in list(sys.modules.values()):
-        if getattr(module, "__name__", "").startswith("censjax.") and hasattr(module, "on_accelerator"):
-            monkeypatch.setattr(module, "on_accelerator", lambda: True)
-    np.testing.assert_allclose(fits(), expected, rtol=1e-7)
+    with accelerator_paths():
+        np.testing.assert_allclose(fits(), expected, rtol=1e-7)
 
 
 def test_the_programs_lower_for_cuda():

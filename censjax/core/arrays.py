@@ -128,7 +128,7 @@ def to_numpy(tree: T) -> T:
 
 def fetched(tree: T) -> T:
     """Bring small results to the host, unless they are traced."""
-    return tree if is_traced(tree) else to_numpy(tree)
+    return tree if is_traced(tree) or namespace(tree) is np else jax.tree.map(np.array, tree)
 
 
 def like(params: Array, result: T) -> T:

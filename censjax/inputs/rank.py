@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from censjax.core.arrays import fetched, namespace
 from censjax.core.solve.newton import equilibrate
+from censjax.runtime import passes
 
 
 def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int, gram: np.ndarray | None = None) -> np.ndarray:
     """A square matrix whose rows have the same cross-products, `gram`, as those of some blocks (K, B) side by side."""
-    gram = sum((block @ block.T for block in blocks()), np.zeros((columns, columns))) if gram is None else gram
+    gram = sum((fetched(block @ block.T) for block in blocks()), np.zeros((columns, columns))) if gram is None else gram
     scaled, scale = equilibrate(gram)
     curvature, axes = np.linalg.eigh(scaled)
     if curvature[0] > 1e-7:
@@ -17,7 +19,8 @@ def compress(blocks: Callable[[], Iterable[np.ndarray]], columns: int, gram: np.
     # Cross-products square the condition number, so nearly dependent columns need the slower QR.
     factor = np.zeros((columns, columns))
     for block in blocks():
-        factor = np.linalg.qr(np.concatenate([factor, block.T]), mode="r")
+        xp = namespace(block)
+        factor = fetched(xp.linalg.qr(xp.concatenate([factor, block.T]), mode="r"))
     return factor.T
 
 
@@ -53,9 +56,9 @@ def compress_columns(
     """Short stand-ins with the same weighted cross-products, for some columns (n,) and for the constant."""
 
     def blocks() -> Iterable[np.ndarray]:
-        for first in range(0, len(weights), 8192):
-            root = np.sqrt(weights[first : first + 8192])
-            yield np.stack([root, *(column[first : first + 8192] * root for column in others.values())])
+        for rows in passes.blocks(len(weights)):
+            root = weights[rows] ** 0.5
+            yield namespace(root).stack([root, *(column[rows] * root for column in others.values())])
 
     others = {name: column for name, column in columns.items() if name != "Intercept"}
     one, *rest = compress(blocks, len(others) + 1)

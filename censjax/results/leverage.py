@@ -10,6 +10,7 @@ import numpy as np
 
 from censjax.core.arrays import Array, add_at, fetched, namespace
 from censjax.core.inference.sandwich import Grouping
+from censjax.core.solve.linear import spectral
 
 Blocks: TypeAlias = Callable[[], Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | slice]]]
 """Gives scores (p, B), roots (p, B) of the rows' information and positions (B,). All information adds up to I."""
@@ -65,29 +66,12 @@ def _clustered_in_jax(totals: Array, leverage: Array, blocks: list[tuple[Array, 
     def information(roots: Array, ids: Array) -> Array:
         return jax.lax.map(lambda root: add_at(jnp.zeros((size, slots)), slot[ids], roots * root), roots)
 
-    heavy = jax.vmap(lambda own, total: _enlarging(own) @ total, -1, -1)(
+    heavy = jax.vmap(lambda own, total: spectral(enlargement, own) @ total, -1, -1)(
         sum(information(*block) for block in blocks), totals[:, chosen]
     )
     totals = totals * enlargement(leverage / leverage.sum())
     totals = totals.at[:, chosen].set(jnp.where(largest > _SLIGHT, heavy, totals[:, chosen]))
     return totals @ totals.T
-
-
-@jax.custom_jvp
-def _enlarging(information: Array) -> Array:
-    """`enlargement` of a matrix (p, p)."""
-    shares, axes = jnp.linalg.eigh(information)
-    return axes * enlargement(shares) @ axes.T
-
-
-@_enlarging.defjvp
-def _enlarging_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """By divided differences, since eigenvectors have no derivative where shares are equal."""
-    shares, axes = jnp.linalg.eigh(primals[0])
-    factors, gaps = enlargement(shares), shares[:, None] - shares
-    apart, rates = jnp.abs(gaps) > 1e-8, factors**3 / 2 * (shares < _FITS_ITSELF)
-    slopes = jnp.where(apart, (factors[:, None] - factors) / jnp.where(apart, gaps, 1.0), rates)
-    return axes * factors @ axes.T, axes @ (slopes * (axes.T @ tangents[0] @ axes)) @ axes.T
 
 
 def _information_roots(blocks: Blocks, ids: np.ndarray, wanted: np.ndarray) -> dict[int, list[np.ndarray]]:

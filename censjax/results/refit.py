@@ -100,6 +100,10 @@ class FitFunction:
         """A formula that JAX cannot follow is refused now, and not at the first call."""
         if recipe is None:
             raise OptionError("as_function() needs the fit of a formula. For a function of your own, use censjax.core.")
+        if recipe.survey.replicates:
+            raise OptionError(
+                "as_function() gives no replicate errors. Fit without them, and pass each one as weights."
+            )
         own, function = recipe.own(), cls(recipe, Vocabulary(recipe.survey), names, df)
         try:
             with computing():

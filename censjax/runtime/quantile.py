@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from censjax.core.arrays import fetched, namespace
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.model import Pattern
 from censjax.core.likelihood.quantile import OutcomeIndex, QuantileRow, Window
@@ -31,11 +32,11 @@ class QuantileLikelihood(Likelihood):
         def of_block(row: Row, block: Block) -> np.ndarray:
             design = block.designs["gamma"]
             if self.model.regressors:
-                unweighted = block._replace(weights=np.ones_like(block.weights))
+                unweighted = block._replace(weights=namespace(block.weights).ones_like(block.weights))
                 design = block_scores(OutcomeIndex(row), self.layout, params, unweighted)
-            return summand(Window.of(block.columns | block.shared), params @ design, design, block.weights)
+            return fetched(summand(Window.of(block.columns | block.shared), params @ design, design, block.weights))
 
-        return self.reduction.total(np.sum([part for part, _ in self.each_block(of_block)], axis=0))
+        return self.reduction.total(sum((part for part, _ in self.terms(of_block)), np.zeros(())))
 
     def _rule_of(self, row: Row) -> dict[str, np.ndarray]:
         return self.setting

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from censjax.core.arrays import Array, namespace
+from censjax.core.arrays import Array, namespace, repeat
 from censjax.core.flexible.law import spline
 
 # Beyond so many standard deviations, squares and products go on as lines.
@@ -77,10 +77,12 @@ def prior_variances(
     Args:
         penalties: (G, p, p) each group's prior precision at unit variance, whose ranks are `ranks`.
     """
-    xp, variances = namespace(information), most
-    for _ in range(_SMOOTHING_STEPS):
+    xp = namespace(information)
+
+    def update(variances: Array) -> Array:
         covariance = xp.linalg.inv(information + xp.tensordot(1 / variances, penalties, 1))
         params = covariance @ pull
         used = ranks - xp.sum(penalties * covariance, axis=(1, 2)) / variances
-        variances = xp.clip(penalties @ params @ params / xp.maximum(used, 1e-3), least, most)
-    return variances
+        return xp.clip(penalties @ params @ params / xp.maximum(used, 1e-3), least, most)
+
+    return repeat(xp, lambda _: xp.asarray(True), update, xp.asarray(most), _SMOOTHING_STEPS)

@@ -126,9 +126,22 @@ def fit_linear_sel(
     columns = near.arrange(columns if missing is None else missing.transform(columns))
     basis = whitener(jax.lax.stop_gradient(columns[1:] * jnp.sqrt(near.rows.mass)), 1.0)
     problem = SELProblem(LinearMoments(columns[0], basis @ columns[1:]), near)
-    frozen = SELProblem(jax.lax.stop_gradient(problem.moments), near.frozen())
-    solution = frozen.solve(frozen.pilot(jnp.zeros(len(basis))), solver)
-    return _report(problem, solution, 0.0, basis.T, clusters, profiles)
+    return _report(problem, _from_pilot(problem, solver), 0.0, basis.T, clusters, profiles)
+
+
+def solved_in_jax(problem: SELProblem) -> Solution:
+    """The maximum for linear moments, as a differentiable function of them and of the neighbourhoods."""
+    return _followed(problem, _from_pilot(problem, "newton"))
+
+
+def _from_pilot(problem: SELProblem, solver: Solver) -> Solution:
+    assert isinstance(problem.moments, LinearMoments)
+    frozen = SELProblem(jax.lax.stop_gradient(problem.moments), problem.near.frozen())
+    return frozen.solve(frozen.pilot(jnp.zeros(len(problem.moments.regressors))), solver)
+
+
+def _followed(problem: SELProblem, found: Solution) -> Solution:
+    return follow(lambda params, memory, problem: problem(params, memory), _inverse, problem, found)
 
 
 def _report(
@@ -140,7 +153,7 @@ def _report(
     profiles: Profiles | None,
 ) -> SELFit:
     """Make a solution differentiable in the problem's data, and give it errors in the units `offset + jacobian @ θ`."""
-    solution = follow(lambda params, memory, problem: problem(params, memory), _inverse, problem, found)
+    solution = _followed(problem, found)
     inverse = _inverse(solution.derivatives.hessian)
     influence = jacobian @ inverse @ problem.scores(solution.params)
     params, cov = offset + jacobian @ solution.params, meat([(influence, problem.near.order)], clusters)

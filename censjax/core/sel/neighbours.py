@@ -76,7 +76,9 @@ class Neighbourhoods:
         return namespace(values, self.order).take(values, self.order, axis=-1, mode="clip")
 
     def restore(self, values: Array, count: int) -> Array:
-        """Undo `arrange` on the host, for a sample of `count` rows."""
+        """Undo `arrange`, for a sample of `count` rows."""
+        if namespace(values) is jnp:
+            return jnp.zeros_like(values[..., :count]).at[..., self.order[:count]].set(values[..., :count])
         restored = np.empty((*values.shape[:-1], count))
         restored[..., np.asarray(self.order)[:count]] = values[..., :count]
         return restored

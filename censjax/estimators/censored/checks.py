@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from censjax.core.arrays import fetched, namespace
 from censjax.core.inference.distributions import adjusted_pvalue
 from censjax.core.inference.sandwich import bread
 from censjax.core.likelihood.assembler import Block, Index
@@ -17,6 +18,7 @@ from censjax.results.censored.fit import LikelihoodFit
 from censjax.results.censored.quantile import QuantileFit
 from censjax.results.contrast import Contrast, design_adjusted_test, zero_mean_test
 from censjax.results.result import Test
+from censjax.runtime.forks import computing
 from censjax.runtime.kernels import block_values
 
 NORMAL_ERROR = "a normal error"
@@ -52,15 +54,15 @@ def normality_checks(fit: LikelihoodFit) -> tuple[Test, ...]:
     widths: dict[str, int] = {}
 
     def of_block(row: Row, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        scores = fit.scores(row, block)
-        unweighted = scores / np.where(block.weights > 0, block.weights, 1.0)
+        scores, xp = fit.scores(row, block), namespace(block.weights)
+        unweighted = scores / xp.where(block.weights > 0, block.weights, 1.0)
         moments = _moments(fit, row, block, fit.layout.split(unweighted))
         widths.update({words: len(part) for words, part in moments.items()})
-        terms = np.vstack([scores, *(part * block.weights for part in moments.values()), block.weights])
-        return terms, np.c_[terms.sum(axis=1), terms @ unweighted.T, terms @ terms.T]
+        terms = xp.vstack([scores, *(part * block.weights for part in moments.values()), block.weights])
+        return terms, np.c_[fetched((terms.sum(axis=1), terms @ unweighted.T, terms @ terms.T))]
 
     def stacked() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for (terms, products), positions in fit.likelihood.each_block(of_block):
+        for (terms, products), positions in fit.likelihood.terms(of_block):
             sums["products"] = sums.get("products", 0.0) + products
             yield terms, positions
 
@@ -81,14 +83,14 @@ def normality_checks(fit: LikelihoodFit) -> tuple[Test, ...]:
 
 def _moments(fit: LikelihoodFit, row: Row, block: Block, scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each hypothesis's moments (m, B). They are bounded in the controls, so that no outlier decides a test."""
-    sample, layout, parts = fit.sample, fit.layout, fit.parts
+    sample, layout, parts, xp = fit.sample, fit.layout, fit.parts, namespace(block.weights)
     scaling, everyone, names = sample.scaling, sample.everyone, sample.data.names[: fit.model.regressors]
 
     def bounded(values: np.ndarray, short: np.ndarray) -> np.ndarray:
         """A bounded function of some values, whose short column gives their mean and variance."""
         mean = short @ everyone.one / sample.moments.rows
         variance = np.sum((short - mean * everyone.one) ** 2) / sample.moments.rows
-        return np.tanh((values - mean) / (1.5 * np.sqrt(variance))) if variance > 1e-10 * mean**2 else 0 * values
+        return xp.tanh((values - mean) / (1.5 * np.sqrt(variance))) if variance > 1e-10 * mean**2 else 0 * values
 
     def of_index(name: str, offset: np.ndarray | float = 0.0) -> np.ndarray:
         coefficients, key = parts[name] + offset, layout[name].design
@@ -98,11 +100,11 @@ def _moments(fit: LikelihoodFit, row: Row, block: Block, scores: dict[str, np.nd
         return scaling.constant(layout[name]) @ scores[name]
 
     bumps, controls = (
-        np.asarray(block_values(Bumps(row), layout, fit.solution.params, block)).T,
+        block_values(Bumps(row), layout, fit.solution.params, block).T,
         of_index("gamma", scaling.y_fit),
     )
-    means = [np.array([of_index(f"theta_{j}"), controls]) for j in range(len(names))] or [controls[None]]
-    found, curves = {}, [np.r_[mean, mean**2] for mean in means]
+    means = [xp.array([of_index(f"theta_{j}"), controls]) for j in range(len(names))] or [controls[None]]
+    found, curves = {}, [xp.concatenate([mean, mean**2]) for mean in means]
     for j, (name, own) in enumerate(zip(names, bumps[: 3 * len(names)].reshape(-1, 3, len(controls)), strict=True)):
         found[law_of(name)] = own
         found[f"a linear mean for {name}"] = slope(f"theta_{j}") * curves[j]
@@ -113,7 +115,7 @@ def _moments(fit: LikelihoodFit, row: Row, block: Block, scores: dict[str, np.nd
         bounded(x, short) * (not row.hidden)
         for x, short in zip(block.columns["x"], everyone.features[1:], strict=False)
     ]
-    variance = slope("log_sigma_e") * np.array([*curves[0], *seen])
+    variance = slope("log_sigma_e") * xp.array([*curves[0], *seen])
     return found | {NORMAL_ERROR: bumps[-len(BUMP_CENTRES) :], "the error's variance": variance}
 
 
@@ -124,16 +126,18 @@ def selection_test(fit: LikelihoodFit) -> Test:
     def columns(row: Row, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """The indicator, two functions of the outcome and the designs, with the weights."""
         y, missing = block.columns["y"] + 0.5 * block.columns.get("y_side", 0.0), block.columns.get("missing", 0.0)
-        return np.vstack([missing + 0 * y, y, np.tanh(y / 2) ** 2, y**0, *block.designs.values()]), block.weights
+        xp = namespace(y)
+        return xp.vstack([missing + 0 * y, y, xp.tanh(y / 2) ** 2, y**0, *block.designs.values()]), block.weights
 
     every = replace(fit.likelihood, model=fit.sample.model)
-    gram = reduction.total(np.sum([c * w @ c.T for (c, w), _ in every.each_block(columns)], axis=0))
+    with computing():
+        gram = reduction.total(np.sum([fetched(c * w @ c.T) for (c, w), _ in every.terms(columns)], axis=0))
     fitted, tested = np.linalg.lstsq(gram[3:, 3:], gram[3:, :3], rcond=1e-10)[0].T, slice(min(2, survey.df or 2))
 
     def terms() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for (own, weights), positions in every.each_block(columns):
+        for (own, weights), positions in every.terms(columns):
             left = own[:3] - fitted @ own[3:]
-            yield np.r_[left[1:], own[1:3]] * left[0] * weights, positions
+            yield namespace(own).concatenate([left[1:], own[1:3]]) * left[0] * weights, positions
 
     spread, total = fit.meat(terms()), (gram[:3, :3] - fitted @ gram[3:, :3])[0, 1:]
     parts = total[tested], spread[tested, tested], spread[2:, 2:][tested, tested]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from censjax.core.arrays import Array, choose, namespace, repeat
 from censjax.core.solve.newton import Derivatives, Solution, Status
 from censjax.estimators.censored.flexible_laws import fit_flexible_law
 from censjax.inputs.censored.sample import Sample
@@ -30,24 +31,30 @@ def why_not_flexible(sample: Sample) -> str | None:
     return None
 
 
-def fit_flexible(sample: Sample) -> tuple[FlexibleFit, Solution]:
-    """The fit, with the first solve that failed or else the last."""
+def fit_flexible(sample: Sample, earlier: FlexibleFit | None = None) -> tuple[FlexibleFit, Solution]:
+    """The fit, with the first solve that failed or else the last. Traced rows repeat an `earlier` fit."""
     hidden = np.flatnonzero(sample.moments.kinds[:, 1:].any(axis=1)).tolist()
-    laws = tuple(fit_flexible_law(sample, j) for j in sorted({*hidden, *sample.model.endogenous}))
+    known = {law.conditioning.variable: law.conditioning for law in (earlier.laws if earlier else ())}
+    laws = tuple(fit_flexible_law(sample, j, known.get(j)) for j in sorted({*hidden, *sample.model.endogenous}))
     fit = FlexibleFit(sample, laws, np.zeros(0))
     start = [sample.start[index.name] for index in fit.layout.indices if index.name in sample.start]
-    fit, status = (
-        replace(fit, params=np.hstack([*start, *(law.solution.params for law in laws)])),
-        Status.TOO_MANY_STEPS,
-    )
-    for turn in range(_MOST_STEPS):
+    xp, doubt = namespace(start), fit.working_doubt
+    found = {name: xp.zeros_like(getattr(earlier or fit, name)) for name in FlexibleFit.FOUND_BY_STEPS}
+    found |= {"params": xp.hstack([*start, *(law.solution.params for law in laws)]), "noise": xp.ones(2)}
+
+    def step(state: tuple[dict[str, Array], Array, Array]) -> tuple[dict[str, Array], Array, Array]:
         # A tail's mean is so convex in its shape that full steps can swing to and fro. The first only finds the noise.
-        fit, length = fit.stepped(2 / (2 + turn) if 0 < turn <= _MOVES_OF_LAWS else 0.0)
-        if not length > _SETTLED:
-            status = Status.CONVERGED if np.isfinite(length) else Status.NOT_FINITE
-            break
-    failed = [law.solution for law in laws if not law.solution.converged]
-    return fit, failed[0] if failed else laws[0].solution._replace(status=np.asarray(status.value))
+        found, _, turn = state
+        moved, length = replace(fit, **found).stepped(2 / (2 + turn) * ((turn > 0) & (turn <= _MOVES_OF_LAWS)), doubt)
+        return {name: getattr(moved, name) for name in found}, length, turn + 1
+
+    state = found, xp.asarray(np.inf, dtype=float), xp.asarray(0)
+    found, length, _ = repeat(xp, lambda state: state[1] > _SETTLED, step, state, _MOST_STEPS)
+    status = xp.where(xp.isnan(length), Status.NOT_FINITE.value, Status.CONVERGED.value)
+    solution = laws[0].solution._replace(status=xp.where(length > _SETTLED, Status.TOO_MANY_STEPS.value, status))
+    for own in (law.solution for law in reversed(laws)):
+        solution = choose(own.converged, solution, solution._replace(status=own.status) if earlier else own)
+    return replace(fit, **found), solution
 
 
 def flexible_surface(fit: FlexibleFit) -> Surface:

@@ -1,12 +1,17 @@
 """Fits the flexible law of one variable by penalised likelihood. The data choose how strong the penalties are."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from censjax.core.arrays import fetched, namespace
 from censjax.core.flexible.series import prior_variances, shape_precision
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout, unpack
+from censjax.core.solve.implicit import follow
+from censjax.core.solve.linear import spectral
 from censjax.core.solve.newton import Derivatives, Solution, maximise_sum
 from censjax.inputs.censored.conditioning import Conditioning, Rows, each_block, split, sum_over
 from censjax.inputs.censored.sample import Sample
@@ -14,6 +19,10 @@ from censjax.results.censored.flexible_fit import FittedLaw
 from censjax.runtime.flexible import expansion
 from censjax.runtime.reduction import Group, Reduction
 
+Climber = Callable[[Reduction, np.ndarray, np.ndarray, float], Solution]
+"""Maximises the penalised likelihood of some rows, given the penalty, a start and the rows to tolerate."""
+
+_RADIUS = 0.5
 _KEPT_BLOCKS = 6
 # A pilot that thins the rows by less than this factor would save nothing.
 _LEAST_THINNING = 2.0
@@ -46,61 +55,82 @@ _CONVEXITY = 2.0
 _FIRST_ETA = 1.5
 
 
-def fit_flexible_law(sample: Sample, j: int) -> FittedLaw:
-    conditioning = Conditioning.of(sample, j)
+def fit_flexible_law(sample: Sample, j: int, earlier: Conditioning | None = None) -> FittedLaw:
+    """Traced rows need the conditioning of an `earlier` fit."""
+    conditioning = Conditioning.of(sample, j, earlier)
     names = ["location", "log_scale", *["eta"] * (j in sample.model.mixed)]
     shape = Index("shape", size=conditioning.sizes.shape)
     layout = ParameterLayout((*(Index(name, "series", len(conditioning.tiers)) for name in names), shape))
     penalties, ranks, (least, most) = _priors(sample, conditioning, layout)
     start = layout.join({i.name: np.eye(i.size)[0] * _FIRST_ETA * (i.name == "eta") for i in layout.indices})
-    start *= np.sign(conditioning.tiers[0, 0])
+    xp = namespace(penalties)
+    start = start * xp.sign(conditioning.tiers[0, 0])
+    climb = (_traced_climber if earlier else _climber)(conditioning, layout, sample.reduction)
 
-    log_likelihood = _log_likelihood(conditioning, layout, sample.reduction.thinned(_KEPT_BLOCKS))
-
-    def climb(rows: Reduction, penalty: np.ndarray, start: np.ndarray, tolerated: float) -> Solution:
-        def objective(params: np.ndarray, memory: None) -> Derivatives:
-            (value, gradient, hessian), pull = log_likelihood(rows, params), penalty @ params
-            return Derivatives(value - pull @ params / 2, gradient - pull, hessian - penalty)
-
-        return maximise_sum(objective, start, None, tolerated, radius=0.5)
-
-    loose = np.tensordot(1 / (least * most), penalties, 1)
+    loose = xp.tensordot(1 / (least * most), penalties, 1)
     for pilot in map(sample.reduction.thinned, (1, _KEPT_BLOCKS)):
         if sample.reduction.source or any(group.factor > _LEAST_THINNING for group in pilot.groups):
             start = climb(pilot, loose, start, _PILOT_TOLERATED_ROWS).params
     first = climb(sample.reduction, loose, start, _TOLERATED_ROWS)
-    curvature, axes = np.linalg.eigh(-first.derivatives.hessian - loose)
-    information = axes * np.maximum(curvature, 0.0) @ axes.T
+    information = spectral(lambda curvature: xp.maximum(curvature, 0.0), -first.derivatives.hessian - loose)
     pull = (information + loose) @ first.params
     variances = prior_variances(information, pull, penalties, ranks, least**2, most**2)
-    penalty = np.tensordot(1 / variances, penalties, 1)
-    solution = climb(sample.reduction, penalty, np.linalg.solve(information + penalty, pull), _TOLERATED_ROWS)
+    penalty = xp.tensordot(1 / variances, penalties, 1)
+    solution = climb(sample.reduction, penalty, xp.linalg.solve(information + penalty, pull), _TOLERATED_ROWS)
     # The outcome checks an exogenous regressor's tails, so that doubt about them costs little and needs no bound.
     checked = j < sample.model.regressors and j not in sample.model.endogenous
-    factor = _TAIL_DOUBT if checked else min(_TAIL_DOUBT, _SHAPE.most / np.sqrt(variances[-1]))
+    factor = _TAIL_DOUBT if checked else xp.minimum(_TAIL_DOUBT, _SHAPE.most / xp.sqrt(variances[-1]))
     bracketed = checked and sample.moments.kinds[j, 1] > 0
-    doubts = (np.where(layout.mask("shape"), own, 1.0) for own in (factor, factor * (_CONVEXITY if bracketed else 1.0)))
-    return FittedLaw(conditioning, layout, solution, penalty, *(penalty * np.outer(doubt, doubt) for doubt in doubts))
+    doubts = (xp.where(layout.mask("shape"), own, 1.0) for own in (factor, factor * (_CONVEXITY if bracketed else 1.0)))
+    return FittedLaw(conditioning, layout, solution, penalty, *(penalty * xp.outer(doubt, doubt) for doubt in doubts))
 
 
-def _log_likelihood(conditioning: Conditioning, layout: ParameterLayout, few: Reduction) -> Callable:
-    """Only the series of a `few` blocks are kept between passes, so that memory does not grow with the rows."""
+def _penalised(packed: np.ndarray, layout: ParameterLayout, penalty: np.ndarray, params: np.ndarray) -> Derivatives:
+    (value, gradient, hessian), pull = unpack(packed, layout), penalty @ params
+    return Derivatives(value - pull @ params / 2, gradient - pull, hessian - penalty)
+
+
+def _traced_climber(conditioning: Conditioning, layout: ParameterLayout, whole: Reduction) -> Climber:
+    parts = [rows for group in whole.groups for rows in split(group, 0)]
+    blocks, hidden = list(map(conditioning.block, parts)), [rows.hides(conditioning.variable) for rows in parts]
+
+    def objective(params: np.ndarray, memory: None, data: tuple[list[Block], np.ndarray]) -> Derivatives:
+        terms = (expansion(own, layout, params, block).packed() for own, block in zip(hidden, data[0], strict=True))
+        return _penalised(sum(terms, np.zeros(())), layout, data[1], params)
+
+    def climb(rows: Reduction, penalty: np.ndarray, start: np.ndarray, tolerated: float) -> Solution:
+        frozen, start = jax.lax.stop_gradient(((blocks, penalty), start))
+        found = maximise_sum(partial(objective, data=frozen), start, None, tolerated, radius=_RADIUS)
+        return follow(objective, lambda hessian: jax.numpy.linalg.inv(-hessian), (blocks, penalty), found)
+
+    return climb
+
+
+def _climber(conditioning: Conditioning, layout: ParameterLayout, whole: Reduction) -> Climber:
+    """Only the series of a few blocks are kept between passes, so that memory does not grow with the rows."""
+    few = whole.thinned(_KEPT_BLOCKS)
 
     def blocks(group: Group, place: int) -> list[Block]:
         return [conditioning.block(rows) for rows in split(Group(group.pattern, group.blocks, group.positions), place)]
 
     kept = {id(block): blocks(group, place) for group in few.groups for place, block in enumerate(group.blocks)}
 
-    def at(reduction: Reduction, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def at(reduction: Reduction, params: np.ndarray) -> np.ndarray:
         def of_block(group: Group, place: int) -> np.ndarray:
             hidden = (*group.pattern.regressors, group.pattern.outcome)[conditioning.variable]
             parts = kept.get(id(group.blocks[place])) or blocks(group, place)
             with np.errstate(all="ignore"):
-                return group.factor * np.sum([expansion(hidden, layout, params, part).packed() for part in parts], 0)
+                return group.factor * np.sum([fetched(expansion(hidden, layout, params, b).packed()) for b in parts], 0)
 
-        return unpack(reduction.total(np.asarray(sum(each_block(reduction, of_block)))), layout)
+        return reduction.total(np.asarray(sum(each_block(reduction, of_block, resident=True))))
 
-    return at
+    def climb(rows: Reduction, penalty: np.ndarray, start: np.ndarray, tolerated: float) -> Solution:
+        def objective(params: np.ndarray, memory: None) -> Derivatives:
+            return _penalised(at(rows, params), layout, penalty, params)
+
+        return maximise_sum(objective, start, None, tolerated, radius=_RADIUS)
+
+    return climb
 
 
 def _priors(
@@ -111,10 +141,8 @@ def _priors(
 
     def leveraged(rows: Rows) -> np.ndarray:
         """Weighting by leverage keeps a rare category from taking a scale of zero."""
-        series, products = conditioning.block(rows).designs["series"], np.zeros((len(tier_of),) * 2)
-        for own in (tier_of == tier for tier in range(4)):
-            products[np.ix_(own, own)] = series[own] * (rows.block.weights * (series[own] ** 2).sum(0)) @ series[own].T
-        return products
+        series = conditioning.block(rows).designs["series"]
+        return series * (rows.block.weights * (1.0 * (tier_of[:, None] == tier_of) @ series**2)) @ series.T
 
     within, groups = sum_over(sample.reduction, leveraged) / sample.moments.rows, []
     for index in (index for index in layout.indices if index.design):
@@ -122,7 +150,6 @@ def _priors(
             own = np.flatnonzero(tier_of == tier)
             groups.append((layout.slices[index.name].start + own, within[np.ix_(own, own)], prior))
     groups.append((np.flatnonzero(layout.mask("shape")), shape_precision(conditioning.sizes.shape), _SHAPE))
-    penalties = np.zeros((len(groups), layout.size, layout.size))
-    for penalty, (places, precision, _) in zip(penalties, groups, strict=True):
-        penalty[np.ix_(places, places)] = precision
+    axes = np.eye(layout.size)
+    penalties = namespace(within).array([axes[places].T @ precision @ axes[places] for places, precision, _ in groups])
     return penalties, np.array([len(group[0]) for group in groups]), np.array([group[2] for group in groups]).T

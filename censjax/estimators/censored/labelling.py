@@ -11,7 +11,7 @@ from censjax.errors import ConvergenceError
 from censjax.estimators.censored.default import default_law
 from censjax.estimators.censored.evidence import Evidence
 from censjax.estimators.censored.flexible import flexible_surface
-from censjax.estimators.censored.refit import LikelihoodRecipe
+from censjax.estimators.censored.refit import FlexibleRecipe, LikelihoodRecipe
 from censjax.estimators.convergence import require_convergence
 from censjax.inputs.censored.observations import KINDS
 from censjax.inputs.censored.sample import Sample
@@ -67,7 +67,7 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             _coefficients=fit.coefficients,
             _survey=fit.survey,
             _surface=Surface(fit.likelihood, fit.solution, *fit.outcome_map, fit.inverse, radius=1.0),
-            _recipe=None if quantile else LikelihoodRecipe(sample, not model.law, fit),
+            _recipe=LikelihoodRecipe(sample, not model.law, fit),
             _equations=equations,
             _integration_error=fit.integration_error,
             _censoring=censoring,
@@ -112,6 +112,7 @@ def _flexible_result(evidence: Evidence, reason: str, automatic: bool, allow_unc
         _coefficients=coefficients,
         _survey=data.survey,
         _surface=flexible_surface(fit),
+        _recipe=FlexibleRecipe(sample, False, fit),
         _equations=equations,
         _integration_error=np.zeros(len(sample.order)),
         _censoring=censoring_counts(sample),

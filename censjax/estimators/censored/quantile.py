@@ -1,13 +1,17 @@
 """Fits a censored quantile regression, with a bandwidth that suits the data and a quantile that they identify."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from censjax.core.arrays import Array, fetched, namespace, repeat
 from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.quantile import window_share
 from censjax.core.likelihood.rows import Row
+from censjax.core.solve.newton import Derivatives, Solution, Status
 from censjax.inputs.censored.sample import Sample
+from censjax.inputs.faults import possibly
 from censjax.results.censored.quantile import QuantileFit
 from censjax.runtime.quantile import QuantileLikelihood
 
@@ -40,9 +44,10 @@ def why_no_quantile(sample: Sample) -> str | None:
         return f"{name} comes in brackets"
 
     def unknown(row: Row, block: Block) -> np.ndarray:
-        return np.isnan(block.columns.get("y_low", 0.0) + block.columns.get("y_high", 0.0)).any()
+        ends = block.columns.get("y_low", 0.0) + block.columns.get("y_high", 0.0)
+        return fetched(namespace(ends).isnan(ends).any())
 
-    counts = (count for count, _ in sample.likelihood(replace(model, law=None)).each_block(unknown))
+    counts = (count for count, _ in sample.likelihood(replace(model, law=None)).terms(unknown))
     if sample.reduction.total(np.array([1.0 * sum(counts)])).any():
         return f"the limits of {name} differ by row and are known only where it is censored"
     return None
@@ -50,32 +55,59 @@ def why_no_quantile(sample: Sample) -> str | None:
 
 def fit_quantile(sample: Sample, level: float | None) -> QuantileFit | str:
     """Fit this quantile or, if it is None, the nearest to the median that enough rows support. Or say why not."""
-    below, above = sample.moments.kinds[-1, 2:4]
+    (below, above), resolution = sample.moments.kinds[-1, 2:4], _resolution(sample)
     for trial in [level] if level else [step if below >= above else round(1 - step, 2) for step in LEVELS]:
-        fit = _fit_at(sample, trial)
+        fit = _fit_at(sample, trial, resolution)
         if _supported(fit, _LENIENCY if level else 1.0):
             return fit
     which, name = f"the {level:g} quantile" if level else "any quantile", sample.data.names[-1]
     return f"too few rows, in all or in some group, have {which} of {name} inside its limits"
 
 
-def _fit_at(sample: Sample, level: float) -> QuantileFit:
+def quantile_again(fit: QuantileFit, sample: Sample) -> QuantileFit:
+    """The same quantile of traced rows, with a bandwidth of their own. Too few rows inside the limits are a failure."""
+    step = fit.likelihood.setting["step"] * fit.sample.scaling.y_scale / sample.scaling.y_scale
+    found = _fit_at(sample, fit.level, step)
+    return replace(found, solution=found.solution.failing(~_supported(found, _LENIENCY), Status.NOT_IDENTIFIED))
+
+
+class _Round(NamedTuple):
+    """A solution with its bandwidth, and the `next` one, which may be `final`."""
+
+    solution: Solution
+    bandwidth: Array
+    next: Array
+    final: Array
+    done: Array
+
+
+def _fit_at(sample: Sample, level: float, step: Array) -> QuantileFit:
     """Fit with a wide window, and narrow it until it holds the right share of the rows."""
     plain, rows = sample.likelihood(replace(sample.model, law=None)), sample.moments.complete_rows
     layout = replace(plain.layout, indices=plain.layout.indices[: len(plain.model.outcome_equations)], wide=False)
-    params, size, step = layout.join(sample.start), layout.size, _resolution(sample)
+    start, size, xp = layout.join(sample.start), layout.size, namespace(sample.start)
+
+    def objective(bandwidth: Array) -> QuantileLikelihood:
+        setting = {"bandwidth": bandwidth, "step": step, "tether": _TETHER / rows}
+        arrays = {"level": np.asarray(level)} | {name: xp.asarray(own, dtype=float) for name, own in setting.items()}
+        return QuantileLikelihood(plain.model, layout, plain.reduction, plain.rule, arrays)
+
+    def narrowed(last: _Round) -> _Round:
+        likelihood = objective(last.next)
+        solution = likelihood.followed(likelihood.search(last.solution.params, rows, near=last.bandwidth > 0))
+        if not possibly(~last.final):
+            return last._replace(solution=solution, bandwidth=last.next, done=last.final)
+        density, inside, _ = QuantileFit(sample, likelihood, solution).windows
+        wanted = xp.maximum(window_share(level, xp.maximum(inside, 1e-9), size) / (2 * xp.maximum(density, 1e-9)), step)
+        following = xp.minimum(wanted, _NEAR * last.next)
+        return _Round(solution, last.next, following, wanted > last.next / _NEAR, last.final | (density == 0))
+
     # This starts from the normal law's density, as the residuals have a variance near 1 in internal units.
-    bandwidth, settled = max(window_share(level, rows, size) / min(level, 1 - level), step), False
-    for done in range(_MOST_ROUNDS):
-        setting = {"level": level, "bandwidth": bandwidth, "step": step, "tether": _TETHER / rows}
-        arrays = {name: np.asarray(value, dtype=float) for name, value in setting.items()}
-        likelihood = QuantileLikelihood(plain.model, layout, plain.reduction, plain.rule, arrays)
-        fit = QuantileFit(sample, likelihood, likelihood.search(params, rows, near=done > 0))
-        if settled or not fit.windows.density:
-            break
-        wanted = max(window_share(level, fit.windows.rows, size) / (2 * fit.windows.density), step)
-        params, bandwidth, settled = fit.solution.params, min(wanted, _NEAR * bandwidth), wanted > bandwidth / _NEAR
-    return fit
+    first, no = xp.maximum(window_share(level, rows, size) / min(level, 1 - level), step), xp.asarray(False)
+    nothing = Derivatives(xp.zeros(()), 0 * start, xp.zeros((size, size)), None, no)
+    state = _Round(Solution(start, nothing, xp.asarray(0), xp.asarray(0), xp.zeros(())), 0 * first, first, no, no)
+    last = repeat(xp, lambda state: ~state.done, narrowed, state, _MOST_ROUNDS)
+    return QuantileFit(sample, objective(last.bandwidth), last.solution)
 
 
 def _resolution(sample: Sample) -> float:
@@ -89,10 +121,10 @@ def _resolution(sample: Sample) -> float:
     return float(np.median(np.repeat(between, counts)) / sample.scaling.y_scale)
 
 
-def _supported(fit: QuantileFit, strictness: float) -> bool:
-    if not fit.solution.converged:
+def _supported(fit: QuantileFit, strictness: float) -> Array:
+    if not possibly(fit.solution.converged):
         return False
     (rows, share), moments = fit.support, fit.sample.moments
     worth = share * moments.complete_rows * moments.rows / moments.square_weights
     tail = rows * min(fit.level, 1 - fit.level) / max(_TAIL_ROWS_EACH * fit.layout.size, _TAIL_ROWS)
-    return min(share / _LEAST_SHARE, worth / _LEAST_WORTH, tail) >= strictness
+    return namespace(share).array([share / _LEAST_SHARE, worth / _LEAST_WORTH, tail]).min() >= strictness

@@ -7,12 +7,17 @@ import jax.numpy as jnp
 from censjax.core.arrays import Array
 from censjax.core.solve.newton import Status
 from censjax.estimators.censored.fitting import fit_again
+from censjax.estimators.censored.flexible import fit_flexible
+from censjax.estimators.censored.quantile import quantile_again
 from censjax.estimators.censored.treatments import Treatments
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.censored.traced_sample import Records, read_traced, traced_sample
 from censjax.inputs.survey import Survey
 from censjax.inputs.traced.table import TracedDesign, TracedTable
 from censjax.results.censored.fit import LikelihoodFit
+from censjax.results.censored.flexible_fit import FlexibleFit
+from censjax.results.censored.flexible_tables import outcome_estimates
+from censjax.results.censored.quantile import QuantileFit
 from censjax.results.refit import Refitted
 
 
@@ -38,15 +43,34 @@ class _CensoredRecipe:
 
 @dataclass(frozen=True)
 class LikelihoodRecipe(_CensoredRecipe):
-    """Complete cases, or the likelihood under a law."""
+    """Complete cases, a quantile, or the likelihood under a law."""
 
     fit: LikelihoodFit
 
     def estimate(self, records: Records, survey: Survey) -> Refitted:
-        sample, collinear = traced_sample(self.sample, records, survey, self.lawless)
-        fit = fit_again(self.fit, sample)
+        quantile = self.fit if isinstance(self.fit, QuantileFit) else None
+        sample, collinear = traced_sample(
+            self.sample, records, survey, self.lawless, differentiate_units=bool(quantile)
+        )
+        fit = quantile_again(quantile, sample) if quantile else fit_again(self.fit, sample)
         found = fit.coefficients
         return Refitted(found.estimates, found.covariance, _unless(collinear, fit.solution.status), fit.rows_used)
+
+
+@dataclass(frozen=True)
+class FlexibleRecipe(_CensoredRecipe):
+    """The flexible laws with their penalties, and then the regression on the means."""
+
+    fit: FlexibleFit
+
+    def estimate(self, records: Records, survey: Survey) -> Refitted:
+        sample, collinear = traced_sample(
+            self.sample, records, survey, False, differentiate_units=True, by_pattern=True
+        )
+        fit, solution = fit_flexible(sample, self.fit)
+        found = outcome_estimates(fit)
+        covariance = fit.covariance(found.gradient, found.direct)
+        return Refitted(found.values, covariance, _unless(collinear, solution.status), sample.moments.rows)
 
 
 @dataclass(frozen=True)

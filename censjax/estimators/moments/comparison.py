@@ -7,6 +7,7 @@ from censjax.errors import OptionError
 from censjax.estimators.moments.baseline import Baseline
 from censjax.estimators.moments.labelling import linear_result
 from censjax.estimators.moments.nuisance import NuisanceOptions
+from censjax.estimators.moments.resident import ResidentChecks
 from censjax.estimators.moments.sel import sel
 from censjax.inputs.moments.linear_model import LinearModel
 from censjax.results.comparison import Comparison
@@ -23,6 +24,7 @@ def compare_missing(formula: str, data: Any, **options: Any) -> Comparison:
         )
     validation = sel(formula, data, missing="drop", **{k: v for k, v in options.items() if k not in _FOR_MISSING_ROWS})
     model, checks = validation._state.model, validation._state.checks
+    checks = checks.on_host() if isinstance(checks, ResidentChecks) else checks
     assert isinstance(model, LinearModel) and isinstance(checks, Baseline)
     efficient = sel(formula, data, **options)
 

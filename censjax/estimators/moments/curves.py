@@ -48,26 +48,33 @@ class Curves:
         """`guide` (n,) is any column that tells rows apart and that recoding leaves as it is."""
         self._variables, self._columns = [set(f.variables) for f in features], [f.values for f in features]
         self.rows, self._choices = _even_sample(self._columns, guide), dict[str, Any]()
-        self._ranks = [_Ranks(column[self.rows], int(np.clip(complete**0.2, 2, 8))) for column in self._columns]
+        self._ranks = [_Ranks(self.sampled(column), int(np.clip(complete**0.2, 2, 8))) for column in self._columns]
         counts = np.array([len(ranks.polynomials) for ranks in self._ranks], dtype=int)
         firsts = np.cumsum(counts) - counts
         self._feature = np.repeat(np.arange(len(counts)), counts)
         self._degree = np.arange(counts.sum()) - firsts[self._feature] + 1
-        self.factors = np.empty((counts.sum(), len(guide[self.rows])))
+        self.factors = np.empty((counts.sum(), min(len(guide), SEARCH_ROWS)))
         for ranks, first, count in zip(self._ranks, firsts, counts, strict=True):
             ranks.polynomials.take(ranks.of_sample, axis=1, out=self.factors[first : first + count], mode="clip")
 
     @classmethod
     def of(cls, data: MomentData, residuals: np.ndarray) -> "Curves":
         """In all that is always seen. `residuals` (q, n) are any of the model's, and matter only on complete rows."""
-        sizes = np.abs(np.where(data.observed, residuals, 0.0))
-        guide = (sizes / np.maximum(sizes.mean(axis=1, keepdims=True), 1e-300)).sum(axis=0) + data.observed
+        xp = namespace(residuals)
+        sizes = xp.abs(xp.where(data.observed, residuals, 0.0))
+        guide = (sizes / xp.maximum(sizes.mean(axis=1, keepdims=True), 1e-300)).sum(axis=0) + data.observed
         pairs = _first_stage_residuals(data)
         varied = [bool(left.values.var() > 1e-12 * feature.values.var()) for feature, left in pairs]
         features = data.everything.features + [left for (_, left), kept in zip(pairs, varied, strict=True) if kept]
         curves = cls(features, guide + data.survey.weights / np.pi, int(data.observed.sum()))
         curves.once("varied", lambda: varied)
         return curves
+
+    def without_rows(self) -> "Curves":
+        """All that `again` needs."""
+        twin = copy.copy(self)
+        twin._columns, twin.factors = [], self.factors[:, :0].copy()
+        return twin
 
     def again(self, data: MomentData, rows: np.ndarray | slice) -> "Curves":
         """The same functions and choices, for traced data and a sample of its `rows`."""
@@ -254,16 +261,17 @@ def _even_sample(columns: list[np.ndarray], guide: np.ndarray) -> np.ndarray | s
     if count <= SEARCH_ROWS:
         return slice(None)
     # The sum of the guide's regressions on each column tells cells apart, whatever their signs and origins.
-    origins, centred = np.array([column[0] for column in columns], dtype=float)[:, None], guide - guide.mean()
+    xp, centred = namespace(guide), guide - guide.mean()
+    origins = np.array([column[0] for column in columns], dtype=float)[:, None]
 
     def shifted(rows: slice) -> np.ndarray:
-        return np.array([column[rows] for column in columns]).reshape(len(columns), len(guide[rows])) - origins
+        return xp.array([column[rows] for column in columns]).reshape(len(columns), len(guide[rows])) - origins
 
     def sums(rows: slice) -> tuple[np.ndarray, ...]:
         block = shifted(rows)
-        return block.sum(axis=1), np.einsum("fn,fn->f", block, block), block @ centred[rows]
+        return block.sum(axis=1), xp.einsum("fn,fn->f", block, block), block @ centred[rows]
 
     totals, squares, products = summed(count, sums)
     slopes = products / np.maximum(squares - totals**2 / count, 1e-300)
     key = filled(1, count, lambda rows: slopes @ shifted(rows) + centred[rows] / np.sqrt(count))[0]
-    return np.sort(np.argsort(key)[((np.arange(SEARCH_ROWS) + 0.5) * (count / SEARCH_ROWS)).astype(int)])
+    return np.sort(fetched(xp.argsort(key)[((np.arange(SEARCH_ROWS) + 0.5) * (count / SEARCH_ROWS)).astype(int)]))

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from censjax.core.arrays import add_at, namespace
+from censjax.core.arrays import add_at, fetched, namespace
 from censjax.core.inference.sandwich import meat
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.core.solve.implicit import falling_root
 from censjax.estimators.moments.curves import Curves
-from censjax.estimators.moments.instrumental import System
+from censjax.estimators.moments.instrumental import Partialled, System
 from censjax.inputs.faults import possibly
 
 # Weights of σ² to the power -2/3 keep nine tenths of the gain, and lean less on the fitted variance.
@@ -53,6 +53,9 @@ class Weighting(NamedTuple):
     instruments: np.ndarray
     precision: np.ndarray | None
     tuning: Tuning
+
+    def applied(self, system: System) -> Partialled:
+        return system.partialled(self.controls, system.weights * self.factors)
 
 
 def efficient_weighting(
@@ -163,7 +166,7 @@ class _LogVariance:
                 self._coefficients[place] @ sample - centre,
                 (sample - means[:, None]) * (mass * self.working),
             )
-            noise = xp.sum(alone.inverse[1:, 1:] * meat([(scores, self._some)], self._clusters))
+            noise = xp.sum(alone.inverse[1:, 1:] * fetched(meat([(scores, self._some)], self._clusters)))
             # The margin is one standard deviation of the noise's χ² law.
             noise *= 1 + xp.sqrt(2 / xp.maximum(own.sum(), 1.0))
             share = xp.maximum(0.0, 1 - noise / xp.maximum(part**2 @ mass, 1e-100)) * (own.sum() >= 0.5)

@@ -59,7 +59,7 @@ class Partialled:
 
     def _enlargement(self, purged: np.ndarray, lever: np.ndarray) -> np.ndarray:
         if not self.leveraged:
-            return enlarged_by(None, lever.shape[1])
+            return enlarged_by(None, self.regression.weights)
         xp = namespace(lever)
         if self.clusters is None:
             return enlargement(self._leverage + xp.einsum("ln,ln->n", lever, purged))

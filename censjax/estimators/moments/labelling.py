@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from censjax.core.arrays import to_numpy
-from censjax.core.inference.sandwich import meat
 from censjax.core.sel.divergences import TITLES, reported
-from censjax.core.sel.missing import SeriesSmoother
 from censjax.core.sel.problem import unsorted_moments
 from censjax.estimators.convergence import require_convergence
 from censjax.estimators.moments.baseline import Baseline
 from censjax.estimators.moments.conditional import SolvedSEL
+from censjax.estimators.moments.conditional_errors import conditional_errors
 from censjax.estimators.moments.linear import LinearFit
 from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions
-from censjax.estimators.moments.refit import LinearRecipe
-from censjax.estimators.moments.regression import leverages
+from censjax.estimators.moments.refit import ConditionalRecipe, LinearRecipe
 from censjax.estimators.moments.systems import Systems
 from censjax.inputs.moments.data import MomentData
 from censjax.inputs.moments.function_model import FunctionModel
@@ -31,7 +29,7 @@ def linear_result(fit: LinearFit, options: NuisanceOptions) -> SELResult:
     """Label a fit by linear or efficient moments."""
     systems, surface = fit.systems, fit.ratios.surface
     model, data, nuisance = systems.model, systems.data, systems.nuisance
-    state = SELState(model, data, nuisance.missing if nuisance else None, surface, Baseline(systems, fit))
+    state = SELState(model, data, nuisance, surface, Baseline(systems, fit))
     return SELResult(
         title="Linear model, by moment restrictions",
         outcome=model.outcome,
@@ -44,7 +42,9 @@ def linear_result(fit: LinearFit, options: NuisanceOptions) -> SELResult:
         anchors=None,
         _coefficients=fit.ratios.coefficients,
         _survey=fit.survey,
-        _recipe=LinearRecipe(model, data, nuisance, options, fit),
+        _recipe=LinearRecipe.of(
+            systems, options, fit.curves, combined=bool(fit.roots), tuning=fit.weighting and fit.weighting.tuning
+        ),
         **_shared(state, nuisance, options),
     )
 
@@ -65,20 +65,17 @@ def conditional_result(
         untransformed = model.residuals(solution.params)[None] if nuisance else None
     elif nuisance:
         untransformed = np.asarray(unsorted_moments(solved.problem.moments, solution.params))
-    scores = _scores(solved, data, untransformed)
-    if baseline and solved.arrangement.adapts and not nuisance:
-        # A balanced kernel is close to 2SLS, and its residuals shrink alike. With missing values μ's leverage serves.
-        scores *= baseline.systems.complete.reduced_form.enlargement
 
     # Later tests run on one device, so that they need no other host.
     problem = to_numpy(solved.problem._replace(near=replace(solved.problem.near, scan=None)))
     surface = Surface.around(HostObjective(problem), solution, solved.offset, solved.jacobian)
-    influence = solved.jacobian @ surface.bread @ scores
-    sandwich = meat([(influence, slice(None))], data.survey.clusters)
-    sandwich *= data.survey.inflation(int(data.observed.sum()), len(influence))
-    covariance = sandwich if data.survey.is_sandwich else surface.hessian_covariance
+    systems, recipe = baseline.systems if baseline else None, None
+    influence, covariance = conditional_errors(solved, data, surface.bread, systems, untransformed)
+    if systems:
+        arrangement = replace(solved.arrangement, near=problem.near)
+        recipe = ConditionalRecipe.of(systems, options, None, arrangement=arrangement)
     names = tuple(model.regressors) if isinstance(model, LinearModel) else model.parameters.names
-    state = SELState(model, data, nuisance.missing if nuisance else None, surface, baseline, influence, untransformed)
+    state = SELState(model, data, nuisance, surface, baseline, influence, untransformed)
     return SELResult(
         title=f"Conditional moment restriction, by {TITLES[problem.near.divergence]}",
         outcome=model.outcome if isinstance(model, LinearModel) else "moment function",
@@ -91,6 +88,7 @@ def conditional_result(
         anchors=solved.arrangement.anchors,
         _coefficients=Coefficients(names, surface.coefficients, covariance),
         _survey=data.survey,
+        _recipe=recipe,
         **_shared(state, nuisance, options),
     )
 
@@ -107,20 +105,3 @@ def _shared(state: SELState, nuisance: Nuisance | None, options: NuisanceOptions
         "_linearised": options.missing == "ipw" and nuisance is not None,
         "_state": state,
     }
-
-
-def _scores(solved: SolvedSEL, data: MomentData, untransformed: np.ndarray | None) -> np.ndarray:
-    """Each row's score (p, n), with what the estimation of π and μ adds to it."""
-    near, params, count = solved.arrangement.near, solved.solution.params, len(data.observed)
-    # A balanced kernel is so wide that its Hessian feels the least fault in the model, so its scores must too.
-    memory = solved.solution.derivatives.memory if solved.arrangement.adapts else None
-    if solved.nuisance is None:
-        return near.restore(solved.problem.scores(params, 0.0, memory), count)
-    (observed, probability, regression), weights, extra = solved.nuisance.missing, data.survey.weights, 0.0
-    probability = np.where(observed, probability, 1.0)
-    if isinstance(regression, SeriesSmoother):
-        # A row pulls μ towards itself, so its residual is taken as if it had been left out.
-        own, seen = np.minimum(leverages(regression), 0.5), np.where(observed, np.asarray(untransformed), 0.0)
-        extra = near.arrange((seen - regression(seen)) * own / (1 - own) / probability)
-    scores = near.restore(solved.problem.scores(params, extra, memory), count)
-    return solved.nuisance.allow_for_weights(scores, weights) if regression is None else scores

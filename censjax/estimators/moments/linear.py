@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from censjax.core.arrays import add_at, namespace
 from censjax.core.inference.distributions import joint_pvalue
+from censjax.core.inference.sandwich import Grouping
 from censjax.errors import IdentificationError
 from censjax.estimators.moments.curves import Curves
-from censjax.estimators.moments.efficient import Tuning, Weighting, efficient_weighting
-from censjax.estimators.moments.instrumental import Partialled, Slopes, System
+from censjax.estimators.moments.efficient import Weighting, efficient_weighting
+from censjax.estimators.moments.instrumental import Slopes, System
 from censjax.estimators.moments.strength import Strength, limited_information
 from censjax.estimators.moments.systems import Systems
 from censjax.inputs.survey import Survey
@@ -77,21 +79,10 @@ class LinearFit:
         count = len(self.slopes.estimates)
         return self.strength.suits_wald and (not self.weighting or Strength(count / self.ratios.noise).suits_wald)
 
-    def again(self, systems: Systems, curves: Curves | None, tuning: Tuning | None) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and their covariance from the same moments, on traced rows."""
-        system = systems.full
-        slopes = limited_information(system)[0] if self.roots else system.two_stage
-        if self.weighting and curves:
-            among, strength = systems.model.control_variables, Strength.of(system).least
-            if weighting := efficient_weighting(system, curves, among, strength, tuning):
-                slopes = system.slopes(_weighted(system, weighting), weighting.instruments)
-        inflation = system.survey.inflation(systems.data.observed.sum(), len(system.restore))
-        return system.coefficients(slopes), system.covariance(system.influence(slopes)) * inflation
-
     def plain_influence(self) -> np.ndarray:
         """(p, n) the derivatives of the coefficients in the rows' weights, which take no account of leverage."""
         system = replace(self.system, leveraged=False)
-        part = system.plain if self.weighting is None else _weighted(system, self.weighting)
+        part = system.plain if self.weighting is None else self.weighting.applied(system)
         return system.whole(system.slopes(part, self.slopes.form.instruments))
 
     def overidentification_test(self) -> Test | None:
@@ -115,7 +106,7 @@ class LinearFit:
         return _chosen(self.systems, weighted, self.systems.curves()).ratios.coefficients.covariance
 
 
-def fit_linear(systems: Systems, efficient: bool, curves: Curves | None = None) -> LinearFit:
+def fit_linear(systems: Systems, efficient: bool) -> LinearFit:
     """With `efficient`, use the efficient moments where they are safe and gain something."""
     model = systems.model
     if len(model.excluded) < len(model.endogenous):
@@ -124,7 +115,7 @@ def fit_linear(systems: Systems, efficient: bool, curves: Curves | None = None) 
             "instruments. Add one for each, such as the square of an instrument for the square of a regressor."
         )
     if efficient:
-        return _chosen(systems, systems.full, curves)
+        return _chosen(systems, systems.full, systems.nuisance.curves if systems.nuisance else None)
     return linear_moments(systems, systems.full, Strength.of(systems.full), "as asked")
 
 
@@ -148,7 +139,7 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
         return linear(f"the instruments are weak (effective F {strength.least:.1f})")
     if _effective(weights) < max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * len(model.regressors)):
         return linear("the rows are few for the parameters")
-    if survey.clusters and min(survey.df or 0, _effective(np.bincount(survey.clusters.ids, weights))) < _LEAST_CLUSTERS:
+    if survey.clusters and min(survey.df or 0, _effective(_totals(survey.clusters, weights))) < _LEAST_CLUSTERS:
         return linear("the clusters are few")
     if not model.has_constant:
         return linear("the model has no constant")
@@ -157,7 +148,7 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
     if weighting is None:
         return linear("the residuals show nothing that could safely be gained from")
 
-    plain, part = system.two_stage, _weighted(system, weighting)
+    plain, part = system.two_stage, weighting.applied(system)
     slopes = system.slopes(part, weighting.instruments)
     # The noisiest rows blunt a comparison with 2SLS. An effect that follows the noise shows best in the quiet ones.
     rivals = [plain]
@@ -183,10 +174,10 @@ def _chosen(systems: Systems, system: System, curves: Curves | None) -> LinearFi
     return LinearFit(systems, system, slopes, strength, reason, weighting, curves=curves)
 
 
+def _totals(clusters: Grouping, weights: np.ndarray) -> np.ndarray:
+    return add_at(namespace(weights).zeros((1, len(clusters.strata))), clusters.ids, weights[None])[0]
+
+
 def _effective(weights: np.ndarray) -> float:
     """Kish's effective number."""
     return float(weights.sum() ** 2 / (weights @ weights))
-
-
-def _weighted(system: System, weighting: Weighting) -> Partialled:
-    return system.partialled(weighting.controls, system.weights * weighting.factors)

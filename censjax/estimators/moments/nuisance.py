@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from censjax.inputs.moments.anchors import at_every_point
 from censjax.inputs.moments.basis import whitened
 from censjax.inputs.moments.conditioning import Conditioning, bounded
 from censjax.inputs.moments.data import MomentData
+from censjax.results.moments.state import Overlap
 
 _SMALLEST_CELL = 5
 _ROWS_PER_CELL = 15
@@ -53,6 +55,12 @@ class Nuisance:
     curves: Curves
     lacks_overlap: Array = False
     series: SeriesFit | None = None
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        observed, chance, _ = self.missing
+        rarest = namespace(chance).where(observed > 0, chance, 1.0).min()
+        return Overlap(float(chance.min()), float(chance.max()), 1 / float(rarest))
 
     def allow_for_weights(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """With plain weighting, estimating π removes from the scores (..., n) what response's own residual explains."""
@@ -105,7 +113,7 @@ def estimate_nuisance(data: MomentData, options: NuisanceOptions, targets: np.nd
 
 
 def _cells_suffice(variables: Conditioning, observed: np.ndarray) -> bool:
-    complete = np.bincount(variables.cells, observed)
+    complete = CellSmoother.of(variables.cells, observed, variables.cell_count).totals
     factor = 5 ** len(variables.continuous)
     return len(complete) == 1 or bool(
         complete.min() >= _SMALLEST_CELL * factor and complete.mean() >= _ROWS_PER_CELL * factor

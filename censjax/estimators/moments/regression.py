@@ -23,9 +23,9 @@ def leverages(regression: SeriesSmoother) -> np.ndarray:
     return filled(1, len(regression.weights), lambda rows: _on(regression, rows).leverages())[0]
 
 
-def enlarged_by(leverage: np.ndarray | None, count: int) -> np.ndarray:
-    """(n,) each residual's `enlargement`, or 1 with no leverages."""
-    return np.broadcast_to(1.0, count) if leverage is None else enlargement(leverage)
+def enlarged_by(leverage: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
+    """(n,) each residual's `enlargement` or, with no leverages, a 1 for each of the weights."""
+    return namespace(weights).broadcast_to(1.0, weights.shape) if leverage is None else enlargement(leverage)
 
 
 def refined_logit(basis: np.ndarray, observed: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:

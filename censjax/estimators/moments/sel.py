@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
 from censjax.core.solve.solvers import Solver
 from censjax.errors import OptionError, check_choice
 from censjax.estimators.moments.conditional import Engine, solve_function, solve_linear
 from censjax.estimators.moments.labelling import conditional_result, linear_result
 from censjax.estimators.moments.linear import fit_linear
-from censjax.estimators.moments.nuisance import NuisanceOptions, estimate_nuisance
+from censjax.estimators.moments.nuisance import NuisanceOptions
+from censjax.estimators.moments.resident import fit_on_device, suits_device
 from censjax.estimators.moments.systems import Systems
 from censjax.inputs.formula.expressions import caller_scope
 from censjax.inputs.formula.syntax import parse_formula
@@ -106,14 +105,12 @@ def sel(
                 return absorbed_sel(formula, table, scope, auxiliary, survey, options)._replicated()
             formula = with_dummies(formula, table, survey)
         read, sample = read_linear_model(formula, table, scope, auxiliary, survey, missing != "drop")
-        curves = nuisance_fit = None
-        if sample.incomplete:
-            curves = Systems(read, sample, None).curves()
-            nuisance_fit = estimate_nuisance(sample, options, np.array(list(read.incomplete.values())), curves)
         if why := _why_conditional(moments, smoothed, divergence, read):
-            solved = solve_linear(read, sample, nuisance_fit, smoothing, engine)
+            solved = solve_linear(read, sample, Systems.of(read, sample, options).nuisance, smoothing, engine)
             return conditional_result(read, sample, solved, options, why, allow_unconverged)._replicated()
-        solved_linear = fit_linear(Systems(read, sample, nuisance_fit), moments == "auto", curves)
+        if suits_device(sample, options):
+            return fit_on_device(read, sample, options, moments == "auto")
+        solved_linear = fit_linear(Systems.of(read, sample, options), moments == "auto")
         if not survey.is_replicated:
             return linear_result(solved_linear, options)
         from censjax.estimators.moments.replicates import quick_moves

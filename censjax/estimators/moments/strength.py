@@ -9,6 +9,7 @@ from censjax.core.arrays import fetched, is_traced, namespace
 from censjax.core.solve.linear import square_root
 from censjax.core.solve.newton import equilibrate
 from censjax.estimators.moments.instrumental import ReducedForm, Slopes, System
+from censjax.estimators.moments.regression import enlarged_by
 
 # Below the first of these first-stage Fs the instruments are weak. A 5% Wald test keeps its size only from about the
 # second on (Lee, McCrary, Moreira and Porter).
@@ -44,7 +45,7 @@ class Strength(NamedTuple):
 
 def first_stages(system: System) -> np.ndarray:
     """(m,) each regressor's robust first-stage F. Like other packages, it takes no account of leverage."""
-    form = system.reduced_form._replace(enlargement=np.broadcast_to(1.0, len(system.weights)))
+    form = system.reduced_form._replace(enlargement=enlarged_by(None, system.weights))
     strengths = [total @ np.linalg.lstsq(spread, total)[0] / spare for total, spread, spare in _stages(system, form)]
     return np.array(strengths) if strengths else np.zeros(len(system.columns) - 1)
 

@@ -9,7 +9,7 @@ from censjax.core.arrays import namespace
 from censjax.core.sel.missing import SeriesSmoother
 from censjax.estimators.moments.curves import Curves
 from censjax.estimators.moments.instrumental import System, Transformation
-from censjax.estimators.moments.nuisance import Nuisance
+from censjax.estimators.moments.nuisance import Nuisance, NuisanceOptions, estimate_nuisance
 from censjax.estimators.moments.regression import enlarged_by, leverages, regressed
 from censjax.inputs.moments.basis import mixed, product
 from censjax.inputs.moments.data import MomentData
@@ -26,6 +26,16 @@ class Systems:
     data: MomentData
     nuisance: Nuisance | None
     leveraged: bool | None = None
+
+    @classmethod
+    def of(cls, model: LinearModel, data: MomentData, options: NuisanceOptions) -> "Systems":
+        """With π and μ, if any value is missing."""
+        plain = cls(model, data, None)
+        return (
+            cls(model, data, estimate_nuisance(data, options, model.targets, plain.curves()))
+            if data.incomplete
+            else plain
+        )
 
     @cached_property
     def complete(self) -> System:
@@ -97,9 +107,7 @@ class Systems:
             residuals = regressed(SeriesSmoother.of(self.data.basis.values, complete.weights), values)[1]
             residuals -= regression(residuals)
         columns = complete.columns + product(np.eye(len(gappy))[:, gappy], residuals * (inverse - 1))
-        transformation = Transformation(
-            gappy, residuals * observed, inverse, series, enlarged_by(leverage, len(inverse))
-        )
+        transformation = Transformation(gappy, residuals * observed, inverse, series, enlarged_by(leverage, inverse))
         return replace(complete, columns=columns, weights=self.data.survey.weights, transformation=transformation)
 
     def curves(self) -> Curves:

@@ -42,6 +42,7 @@ class Sample:
         unanchored: why complete cases cannot be fitted or are inconsistent, or None.
         separated: the table's rows that were dropped for separation, with the causes.
         on_complete: whether the scaling, and whether the start, comes from the complete rows alone.
+        fitted: if the rows are traced, the sample whose fit they repeat.
     """
 
     specification: Specification
@@ -56,6 +57,7 @@ class Sample:
     reduction: Reduction
     separated: tuple[tuple[str, np.ndarray], ...] = ()
     on_complete: tuple[bool, bool] = (False, False)
+    fitted: "Sample | None" = None
 
     @property
     def order(self) -> tuple[str, ...]:

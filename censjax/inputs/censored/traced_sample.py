@@ -139,6 +139,7 @@ def traced_sample(
         everyone=everyone,
         scaling=scaling,
         start=start,
+        fitted=sample,
         reduction=Reduction(tuple(group(*own) for own in members.values())),
     )
     return traced, collinear.any()

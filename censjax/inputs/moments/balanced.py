@@ -5,10 +5,12 @@ worsens with each dimension. Here each row spreads exactly its own weight over t
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
+from censjax.core.arrays import Array, namespace, safe_root
 from censjax.core.sel.neighbours import (
     Anchors,
     Neighbourhoods,
@@ -18,8 +20,9 @@ from censjax.core.sel.neighbours import (
     with_mass,
 )
 from censjax.inputs.moments import anchors as place
-from censjax.inputs.moments.basis import whitened
+from censjax.inputs.moments.basis import whitening
 from censjax.inputs.moments.conditioning import Conditioning, bounded
+from censjax.inputs.moments.placement import Placement
 from censjax.inputs.moments.sizing import Sizing
 from censjax.runtime.anchors import shared_out
 
@@ -33,8 +36,8 @@ _ROWS_TO_SHARPEN = 15
 
 def balanced_neighbourhoods(
     given: Conditioning, matched: bool, sizing: Sizing, exact: bool, count: int | None
-) -> tuple[Neighbourhoods, int | None]:
-    """Return the neighbourhoods and, unless the sum is exact, the number of anchors.
+) -> tuple[Neighbourhoods, Placement, int | None]:
+    """Return the neighbourhoods, how they place a row and, unless the sum is exact, the number of anchors.
 
     Args:
         matched: whether discrete variables match exactly. Otherwise they are coordinates like the others.
@@ -42,14 +45,12 @@ def balanced_neighbourhoods(
     cells = given.cells if matched else np.zeros(given.rows, dtype=int)
     cell_count = int(cells.max()) + 1
     points = given.coordinates(_KNEE)
+    means, within = np.zeros((len(points), 1)), np.eye(len(points))
     if cell_count > 1:
-        points -= np.array([np.bincount(cells, axis) / np.bincount(cells) for axis in points])[:, cells]
-        points = whitened(points, np.ones(given.rows), scale=1.0)
-    dimension = len(points)
-    # A row far beyond the anchors would fall to the nearest of them alone.
-    radii = np.sqrt(np.einsum("dn,dn->n", points, points))
-    far = np.flatnonzero(radii > (edge := dimension**0.5 + 3))
-    points[:, far] *= (edge + np.log1p(radii[far] - edge)) / radii[far]
+        means = np.array([np.bincount(cells, axis) / np.bincount(cells) for axis in points])
+        points -= means[:, cells]
+        points = (within := whitening(points, np.ones(given.rows), scale=1.0)) @ points
+    (points, radii), dimension = _drawn_in(points), len(points)
     strong = (
         [] if sizing.first_stage is None else [points @ f / (len(f) * f.std() or 1.0) for f in sizing.first_stage[:2]]
     )
@@ -76,7 +77,21 @@ def balanced_neighbourhoods(
         shares = np.repeat(np.bincount(cells, sizing.weights), len(cloud)) / len(cloud)
         anchors = Anchors(np.tile(cloud, (cell_count, 1)), shares, np.repeat(np.arange(cell_count), len(cloud)))
     near = neighbourhoods(points, bandwidth, weights=sizing.weights, cells=cells, anchors=anchors, padded=True)
-    return _balanced(near, sizing.smallest), None if exact else len(anchors.weights)
+    placed, names = partial(_points, means, axes @ within), tuple(given.discrete) * matched
+    placement = Placement(names, placed, points.mean(axis=0), bandwidth, balanced=True)
+    return _balanced(near, sizing.smallest), placement, None if exact else len(anchors.weights)
+
+
+def _drawn_in(points: Array) -> tuple[Array, Array]:
+    """A row far beyond the anchors would fall to the nearest of them alone. Also returns the radii (n,) before."""
+    xp, edge = namespace(points), len(points) ** 0.5 + 3
+    beyond = xp.maximum(radii := safe_root(xp.einsum("dn,dn->n", points, points)), edge)
+    return points * ((edge + xp.log1p(beyond - edge)) / beyond), radii
+
+
+def _points(means: np.ndarray, matrix: np.ndarray, given: Conditioning, cells: Array) -> Array:
+    """(n, d) for traced rows, given each cell's means and the matrix that whitens and rotates."""
+    return _drawn_in(matrix @ (given.coordinates(_KNEE) - namespace(cells).asarray(means)[:, cells]))[0].T
 
 
 def _rotation(directions: list[np.ndarray], points: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, int]:

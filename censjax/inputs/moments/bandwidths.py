@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -13,7 +14,8 @@ from censjax.core.sel.neighbours import Anchors, Neighbourhoods, cell_neighbourh
 from censjax.errors import OptionError, check_choice
 from censjax.inputs.moments import anchors as place
 from censjax.inputs.moments.balanced import balanced_neighbourhoods
-from censjax.inputs.moments.conditioning import Conditioning, combine
+from censjax.inputs.moments.conditioning import Conditioning
+from censjax.inputs.moments.placement import Placement, in_bandwidths, on_line
 from censjax.inputs.moments.sizing import SMALLEST, Sizing
 
 Bandwidth: TypeAlias = str | float | Sequence[float] | Mapping[str, float]
@@ -60,6 +62,7 @@ class Arrangement:
     """
 
     near: Neighbourhoods
+    placement: Placement
     description: str
     anchors: int | None = None
     adapts: bool = False
@@ -74,7 +77,8 @@ def build_neighbourhoods(given: Conditioning, options: Smoothing, sizing: Sizing
     if not dimension and (options.is_fixed or _cells_suffice(sizes, sizing)):
         words = f"{len(sizes):,} exact cells of {', '.join(given.discrete)}" if given.variables else "one, of all rows"
         words += ", which need no kernel, bandwidth or anchors" * (options.is_fixed or options != Smoothing())
-        return Arrangement(cell_neighbourhoods(given.cells, len(sizes), sizing.weights, padded=True), words)
+        near = cell_neighbourhoods(given.cells, len(sizes), sizing.weights, padded=True)
+        return Arrangement(near, Placement(tuple(given.discrete)), words)
     # Exact matching must leave each cell room to resolve the continuous variables.
     roomy = sizes.min() >= 3 * SMALLEST * dimension and len(sizes) * dimension**2 <= sizing.resolution / 2
     matched = bool(dimension > 0 and (len(sizes) == 1 or roomy) and not sizing.cautious)
@@ -87,10 +91,10 @@ def build_neighbourhoods(given: Conditioning, options: Smoothing, sizing: Sizing
             f"{options.kernel!r}. Leave kernel out, or give a bandwidth."
         )
     exact = options.is_exact(given.rows, _EXACT_ROWS_IN_SEVERAL_DIMENSIONS)
-    near, anchors = balanced_neighbourhoods(given, matched, sizing, exact, options.count())
+    near, placement, anchors = balanced_neighbourhoods(given, matched, sizing, exact, options.count())
     smoothed = given.continuous if matched else given.variables
     words = f"balanced Gaussian kernel in {', '.join(smoothed)}{_within(given.discrete if matched else {})}"
-    return Arrangement(near, words, anchors, adapts=True)
+    return Arrangement(near, placement, words, anchors, adapts=True)
 
 
 def _cells_suffice(sizes: np.ndarray, sizing: Sizing) -> bool:
@@ -119,7 +123,8 @@ def _along_one_variable(given: Conditioning, options: Smoothing, sizing: Sizing)
     # These factors give the other kernels the Epanechnikov kernel's variance.
     line *= {"gaussian": 5**0.5, "uniform": (5 / 3) ** 0.5, "triangular": (5 / 6) ** 0.5}.get(kernel, 1.0)
     words = f"adaptive {kernel.title()} kernel in {name}{_within(given.discrete)}"
-    return _with_kernel(line[:, None], given.cells, kernel, words, options, sizing, _EXACT_ROWS)
+    placement = Placement(tuple(given.discrete), partial(on_line, name, (values, given.cells, line)))
+    return _with_kernel(line[:, None], given.cells, placement, kernel, words, options, sizing, _EXACT_ROWS)
 
 
 def tempered_ranks(values: np.ndarray, length: float, fewest: float) -> np.ndarray:
@@ -161,18 +166,25 @@ def _positive(width: Any, what: str) -> float:
 
 def _fixed(given: Conditioning, widths: dict[str, float], options: Smoothing, sizing: Sizing) -> Arrangement:
     kernel = options.kernel or "gaussian"
-    points = np.stack(
-        [(given.variables[name] - given.variables[name].mean()) / h for name, h in widths.items()], axis=1
-    )
+    points = partial(in_bandwidths, {name: (given.variables[name].mean(), width) for name, width in widths.items()})
     discrete = {name: codes for name, codes in given.discrete.items() if name not in widths}
     listed = ", ".join(f"{name} (bandwidth {width:g})" for name, width in widths.items())
     words = f"{kernel.title()} kernel in {listed}{_within(discrete)}"
-    cells = combine(discrete.values(), given.rows)
-    return _with_kernel(points, cells, kernel, words, options, sizing, _EXACT_ROWS_AT_FIXED_BANDWIDTH)
+    cells, placement = given.cells_of(discrete), Placement(tuple(discrete), points)
+    return _with_kernel(
+        points(given, cells), cells, placement, kernel, words, options, sizing, _EXACT_ROWS_AT_FIXED_BANDWIDTH
+    )
 
 
 def _with_kernel(
-    points: np.ndarray, cells: np.ndarray, kernel: str, words: str, options: Smoothing, sizing: Sizing, exact_rows: int
+    points: np.ndarray,
+    cells: np.ndarray,
+    placement: Placement,
+    kernel: str,
+    words: str,
+    options: Smoothing,
+    sizing: Sizing,
+    exact_rows: int,
 ) -> Arrangement:
     """Neighbourhoods of points (n, d) that are measured in bandwidths."""
     exact = options.is_exact(len(points), exact_rows)
@@ -190,4 +202,5 @@ def _with_kernel(
         anchors = anchors._replace(leak=small[anchors.cells.astype(int)] * SMALLEST * sizing.moments / len(points))
         words += f"; {small.sum():,} small cells borrow from the rest"
     near = neighbourhoods(points, 1.0, kernel, weights=sizing.weights, cells=cells, anchors=anchors, padded=True)
-    return Arrangement(near, words, None if exact else len(anchors.weights))
+    placement = placement._replace(origin=points.mean(axis=0), at_rows=exact)
+    return Arrangement(near, placement, words, None if exact else len(anchors.weights))

@@ -51,9 +51,12 @@ def orthonormal(columns: Mapping[str, np.ndarray], weights: np.ndarray, names: l
 
 
 def whitened(columns: np.ndarray, weights: np.ndarray, scale: float | None = None) -> np.ndarray:
-    """Uncorrelated rows of mean square 1 with the span of some (k, n) that are far from collinear, or exactly so.
+    """Uncorrelated rows of mean square 1 with the span of some (k, n) that are far from collinear, or exactly so."""
+    return product(whitening(columns, weights, scale), columns)
 
-    Traced rows must not be collinear.
+
+def whitening(columns: np.ndarray, weights: np.ndarray, scale: float | None = None) -> np.ndarray:
+    """The matrix that `whitened` applies. Traced rows must not be collinear.
 
     Args:
         scale: the size beside which a column may be mere rounding. By default each one's own.
@@ -65,5 +68,5 @@ def whitened(columns: np.ndarray, weights: np.ndarray, scale: float | None = Non
     if not is_traced(gram):
         variances, axes = np.linalg.eigh(gram)
         if not (kept := variances > 1e-11).all():
-            return product((axes[:, kept] / np.sqrt(variances[kept])).T / sizes, columns)
-    return product(xp.linalg.inv(xp.linalg.cholesky(gram)) / sizes, columns)
+            return (axes[:, kept] / np.sqrt(variances[kept])).T / sizes
+    return xp.linalg.inv(xp.linalg.cholesky(gram)) / sizes

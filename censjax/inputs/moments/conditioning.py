@@ -79,7 +79,11 @@ class Conditioning:
     @cached_property
     def cells(self) -> np.ndarray:
         """(n,) an id from 0 for each combination of the discrete variables."""
-        return combine(self.discrete.values(), self.rows)
+        return self.cells_of(self.discrete)
+
+    def cells_of(self, names: Iterable[str]) -> np.ndarray:
+        """The same for some of them."""
+        return combine((self.discrete[name] for name in names), self.rows)
 
     @property
     def cell_count(self) -> int:

@@ -70,6 +70,11 @@ class LinearModel:
     text: str = ""
     missing_codes: MissingCodes = None
 
+    @property
+    def targets(self) -> np.ndarray:
+        """(t, n) the columns that have missing values."""
+        return namespace(self.y).array(list(self.incomplete.values()))
+
     def residuals(self, params: np.ndarray) -> np.ndarray:
         """(n,) over `scale`, at the internal parameters θ."""
         coefficients = namespace(params).append(1.0, -self.offset - self.jacobian @ params) / self.scale

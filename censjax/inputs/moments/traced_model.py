@@ -1,6 +1,6 @@
-"""A linear moment model's columns for traced rows, with the levels, cells and features of a fit."""
+"""A linear moment model's columns as JAX arrays: traced rows with the levels of a fit, or its own on a device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import pandas as pd
 
-from censjax.core.arrays import Array
+from censjax.core.arrays import Array, is_traced
 from censjax.inputs.faults import faulty
 from censjax.inputs.formula.design import NamedColumns
 from censjax.inputs.moments.basis import Basis, orthonormal
@@ -118,10 +118,12 @@ class _Again(Conditioning):
     def discrete(self) -> dict[str, Array]:
         return {name: _numbers(self.variables[name]) for name in self.fitted.discrete}
 
-    @cached_property
-    def cells(self) -> Array:
-        known = [_numbers(self.fitted.variables[name]) for name in self.discrete]
-        return looked_up(list(self.discrete.values()), known, self.fitted.cells) + jnp.zeros(self.rows, dtype=int)
+    def cells_of(self, names: Iterable[str]) -> Array:
+        cells = self.fitted.cells_of(names := list(names))
+        if not is_traced(self.kept):
+            return jnp.asarray(cells)
+        known = [_numbers(self.fitted.variables[name]) for name in names]
+        return looked_up([self.discrete[name] for name in names], known, cells) + jnp.zeros(self.rows, dtype=int)
 
     @property
     def cell_count(self) -> int:
@@ -137,5 +139,6 @@ class _Again(Conditioning):
         return [feature.of(variables) for feature in self.fitted.features]
 
     def basis(self, weights: Array, columns: Callable[[Conditioning], Mapping[str, Array]]) -> Basis:
-        """The columns that were redundant in the fit are left out."""
-        return orthonormal(columns(self), weights, self.fitted.basis(self.fitted.counted, columns).names)
+        """Of traced columns, those that were redundant in the fit are left out."""
+        names = self.fitted.basis(self.fitted.counted, columns).names if is_traced(weights) else None
+        return orthonormal(columns(self), weights, names)

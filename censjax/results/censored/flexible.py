@@ -14,6 +14,7 @@ from censjax.results.censored.flexible_fit import FlexibleFit
 from censjax.results.censored.flexible_means import FlexibleMeans
 from censjax.results.censored.flexible_tables import flexible_effects, outcome_estimates
 from censjax.results.censored.result import MLEResult, named
+from censjax.results.refit import Recipe
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -24,7 +25,6 @@ class FlexibleResult(MLEResult):
     """
 
     _fit: FlexibleFit  # type: ignore[assignment]
-    _linearised: bool = True
 
     @property
     def equations(self) -> dict[str, pd.DataFrame]:
@@ -56,6 +56,9 @@ class FlexibleResult(MLEResult):
     def _sections(self, alpha: float) -> list[str]:
         bounds = [] if why_no_bounds(self._sample) else [text.or_why_not("No bounds", self._bounds_section)]
         return [*bounds, *super()._sections(alpha)]
+
+    def _for_bootstrap(self) -> tuple[Recipe | None, np.ndarray]:
+        return self._recipe, self._row_influence()
 
     def _row_influence(self) -> np.ndarray:
         self._sample.reduction.require_whole("Each row's influence")

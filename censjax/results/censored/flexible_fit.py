@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, reduce
+from operator import or_
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from censjax.core.arrays import fetched, namespace
 from censjax.core.flexible.means import Means, Picked
 from censjax.core.inference.sandwich import meat
 from censjax.core.likelihood.assembler import Block, Index, ParameterLayout
@@ -18,6 +19,7 @@ from censjax.inputs.censored.sample import Sample
 from censjax.results.censored.held import reporting_matrix
 from censjax.results.leverage import enlargement
 from censjax.runtime.flexible import expansion
+from censjax.runtime.forks import computing
 from censjax.runtime.kernels import block_values
 
 # A combination of instruments with less than this share of their variance repeats the others.
@@ -51,18 +53,25 @@ class FittedLaw:
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        return np.linalg.inv(-self.solution.derivatives.hessian)
+        return namespace(self.penalty).linalg.inv(-self.solution.derivatives.hessian)
 
     @cached_property
     def working_covariance(self) -> np.ndarray:
         return self.inverse + self.inverse @ (self.working_doubt - self.penalty) @ self.inverse
 
-    def overfit(self, kinds: np.ndarray) -> float:
+    def overfit(self, sample: Sample) -> float:
         """The root of Akaike's factor, by which the fitted scores understate the law's error in a small sample."""
-        counts, used = kinds[self.conditioning.variable], self.layout.size - np.trace(self.inverse @ self.penalty)
+        j, xp, used = (
+            self.conditioning.variable,
+            namespace(self.penalty),
+            self.layout.size - (self.inverse @ self.penalty).trace(),
+        )
+        counts = sample.moments.kinds[j]
+        if sample.fitted:
+            counts = (xp.array(list(sample.data.kinds(j).values())) & (sample.data.survey.weights > 0)).sum(axis=1)
         # A row beyond a limit says far less than one that is seen or in a closed bracket.
-        rows = max(counts[:2].sum(), counts.sum() / 4, 2 * used)
-        return float(np.sqrt((rows + used) / (rows - used)))
+        rows = xp.array([counts[:2].sum(), counts.sum() / 4, 2 * used]).max()
+        return ((rows + used) / (rows - used)) ** 0.5
 
     def scores(self, rows: Rows, block: Block) -> np.ndarray:
         return expansion(rows.hides(self.conditioning.variable), self.layout, self.solution.params, block).scores()
@@ -106,7 +115,7 @@ def evaluation(
     means = Means(model, (*rows.pattern.regressors, rows.pattern.outcome and linear), slopes)
     whole = Block(designs, columns, block.weights, block.shared | {"pick": pick})
     found, values = block_values(Picked(means), layout, params, whole)
-    jacobian = np.vstack([found[i.name] * designs.get(i.design, 1.0) for i in layout.indices])
+    jacobian = namespace(values).vstack([found[i.name] * designs.get(i.design, 1.0) for i in layout.indices])
     return Evaluation(rows, values.T, found, jacobian, blocks)
 
 
@@ -127,10 +136,12 @@ class FlexibleFit:
         residual_products: (k + 1, k + 1) the cross-products of the residual and of its slopes in the first k.
     """
 
+    FOUND_BY_STEPS: ClassVar = ("params", "noise", "information", "lever", "moment_slopes", "residual_products")
+
     sample: Sample
     laws: tuple[FittedLaw, ...]
     params: np.ndarray
-    noise: tuple[float, float] = (1.0, 1.0)
+    noise: np.ndarray = field(default_factory=lambda: np.ones(2))
     information: np.ndarray = field(default_factory=_nothing)
     lever: np.ndarray = field(default_factory=_nothing)
     moment_slopes: np.ndarray = field(default_factory=_nothing)
@@ -162,6 +173,15 @@ class FlexibleFit:
         return self.layout.size - sum(law.layout.size for law in self.laws)
 
     @property
+    def working_doubt(self) -> np.ndarray:
+        """The laws' working covariances along a diagonal."""
+        sizes, xp = [law.layout.size for law in self.laws], namespace(self.laws[0].penalty)
+        ends = zip(self.laws, np.cumsum(sizes), sizes, strict=True)
+        return xp.hstack(
+            [xp.pad(law.working_covariance, ((end - own, sum(sizes) - end), (0, 0))) for law, end, own in ends]
+        )
+
+    @property
     def axes(self) -> np.ndarray:
         """Each picks one of the `Means`."""
         return np.eye(2 + 2 * self.model.regressors)
@@ -173,13 +193,13 @@ class FlexibleFit:
     def has_open_end(self, rows: Rows) -> np.ndarray:
         """(B,) whether an exogenous regressor has one."""
         sides = [rows.recorded(j).side != 0 for j in range(self.model.regressors) if j not in self.model.endogenous]
-        return np.any([np.zeros(len(rows.positions), dtype=bool), *sides], axis=0)
+        return reduce(or_, sides, namespace(rows.positions).zeros(len(rows.positions), dtype=bool))
 
     def instruments(self, found: Evaluation) -> tuple[np.ndarray, np.ndarray]:
         """Those (q, B) of an evaluation of the residual, with the residual's working variance (B,)."""
-        model, rows, count = self.model, found.rows, self.model.regressors
+        model, rows, count, xp = self.model, found.rows, self.model.regressors, namespace(found.means)
         x, columns = found.means[2 : 2 + count], [-found.jacobian[: self.size]]
-        variance = np.where(self.has_open_end(rows), *self.noise[::-1]) * model.family.variance(found.means[1])
+        variance = xp.where(self.has_open_end(rows), *self.noise[::-1]) * model.family.variance(found.means[1])
         if model.endogenous and model.family.has_units:
             columns = self._excluded(found)
         # Only the law says where the values beyond a limit lie, so the outcome may correct it there.
@@ -188,84 +208,87 @@ class FlexibleFit:
         for j in opened:
             beyond = (rows.recorded(j).side == np.array([[-1], [1]])) * found.slopes["gamma"]
             columns += [beyond, beyond * x[j]]
-        return np.vstack(columns) / variance, variance
+        return xp.vstack(columns) / variance, variance
 
     def _excluded(self, found: Evaluation) -> list[np.ndarray]:
         """Those of 2SLS. An endogenous term is also instrumented by its value at the linear first stage."""
-        model, block, x = self.model, found.rows.block, found.means[2 : 2 + self.model.regressors].copy()
-        proxies, ones = block.designs[model.design("theta")], np.ones(len(block.weights))
+        model, block, x = self.model, found.rows.block, list(found.means[2 : 2 + self.model.regressors])
+        proxies, xp = block.designs[model.design("theta")], namespace(block.weights)
+        ones = xp.ones(len(block.weights))
         for j in model.endogenous:
             x[j] = self.sample.start[f"theta_{j}"] @ proxies
-        shapes = self.sample.scaling.shapes @ np.array([ones, *model.features(x, block.shared)])
+        shapes = self.sample.scaling.shapes @ xp.array([ones, *model.features(x, block.shared)])
         modifiers = [block.designs.get(model.design(f"beta_{t}"), ones[None]) for t in range(model.shapes)]
         return [block.designs["gamma"], proxies, *(shape * own for shape, own in zip(shapes, modifiers, strict=True))]
 
-    def stepped(self, share: float) -> tuple["FlexibleFit", float]:
+    def stepped(self, share: float, doubt: np.ndarray) -> tuple["FlexibleFit", float]:
         """The fit after a Gauss-Newton step, and the step's squared length in standard errors.
 
         It minimises the moments' squared length plus the laws' squared distance from their own fits, each in units
-        of its working covariance. The laws take only this `share` of their step.
+        of its working covariance, which for the laws is `doubt`. They take only this `share` of their step.
         """
-        size = self.size
+        size, xp = self.size, namespace(self.params)
 
         def sums(rows: Rows) -> np.ndarray:
             found, weights = self.evaluate(rows, self.axes[0]), rows.block.weights
             instruments, variance = self.instruments(found)
             kinds = self.has_open_end(rows) == np.array([[False], [True]])
-            right = np.vstack([found.means[0], found.means[0] ** 2, weights**0, found.jacobian, instruments * variance])
-            return np.vstack([kinds, found.means[0], found.jacobian[:size], instruments]) * weights @ right.T
+            stack, residuals = namespace(weights).vstack, found.means[0]
+            right = stack([residuals, residuals**2, weights**0, found.jacobian, instruments * variance])
+            return stack([kinds, residuals, found.jacobian[:size], instruments]) * weights @ right.T
 
-        by_kind, products, total = np.split(sum_over(self.sample.reduction, sums), [2, 3 + size])
-        moments, slopes, spread = total[:, 0], *np.split(total[:, 3:], [self.layout.size], axis=1)
-        doubt = linalg.block_diag(*(law.working_covariance for law in self.laws))
-        own, by_laws = np.split(slopes, [size], axis=1)
+        by_kind, products, total = xp.split(sum_over(self.sample.reduction, sums), [2, 3 + size])
+        moments, (slopes, spread) = total[:, 0], xp.split(total[:, 3:], [self.layout.size], axis=1)
+        own, by_laws = xp.split(slopes, [size], axis=1)
         scaled, scale = equilibrate(spread + by_laws @ doubt @ by_laws.T)
-        weighting = np.linalg.pinv(scaled, _REPEATED, hermitian=True) / np.outer(scale, scale)
+        weighting = xp.linalg.pinv(scaled, rtol=_REPEATED, hermitian=True) / xp.outer(scale, scale)
         information = own.T @ weighting @ own
-        lever = -np.linalg.pinv(information, hermitian=True) @ own.T @ weighting
-        lever = np.vstack([lever, -doubt @ by_laws.T @ weighting @ (np.eye(len(own)) + own @ lever)])
-        anchor = np.concatenate([self.params[:size], *(law.solution.params for law in self.laws)])
+        lever = -xp.linalg.pinv(information, hermitian=True) @ own.T @ weighting
+        lever = xp.vstack([lever, -doubt @ by_laws.T @ weighting @ (np.eye(len(own)) + own @ lever)])
+        anchor = xp.concatenate([self.params[:size], *(law.solution.params for law in self.laws)])
         step, noise = anchor + lever @ (moments + slopes @ (anchor - self.params)) - self.params, self.noise
-        length = step[:size] @ information @ step[:size]
+        step, of_laws = step[:size], step[size:]
+        length = step @ information @ step
         if self.model.family.has_units:
             squares, counts = by_kind[:, 1:3].T
-            noise = tuple((squares + _POOLED_ROWS * squares.sum() / counts.sum()) / (counts + _POOLED_ROWS))
+            noise = (squares + _POOLED_ROWS * squares.sum() / counts.sum()) / (counts + _POOLED_ROWS)
         else:
-            step[:size] /= max(1.0, float(np.linalg.norm(step[:size])))
-        step[size:] *= share / max(1.0, float(np.linalg.norm(step[size:])))
-        length += _LAWS_COUNT * step[size:] @ np.linalg.solve(doubt, step[size:])
-        products = np.c_[products[:, 0], products[:, 3 : 3 + size]]
+            step = step / xp.maximum(1.0, step @ step) ** 0.5
+        of_laws = of_laws * share / xp.maximum(1.0, of_laws @ of_laws) ** 0.5
+        length += _LAWS_COUNT * of_laws @ xp.linalg.solve(doubt, of_laws)
+        products, step = xp.hstack([products[:, :1], products[:, 3 : 3 + size]]), xp.append(step, of_laws)
         fit = FlexibleFit(self.sample, self.laws, self.params + step, noise, information, lever, slopes, products)
-        return fit, float(length + np.sum(np.log(np.divide(noise, self.noise)) ** 2))
+        return fit, length + xp.sum(xp.log(noise / self.noise) ** 2)
 
     def influence(
-        self, gradient: np.ndarray, direct: Terms | None, corrected: bool = False
+        self, gradient: np.ndarray, direct: Terms | None, corrected: bool = False, resident: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows' effects (m, B), with their positions, on what has this `gradient` (m, p) and `direct` terms.
 
         If `corrected`, the residuals allow for their leverage, and the laws' scores for overfitting.
+        `resident` is as in `Reduction.map`.
         """
         through = self._through_laws(gradient)
         if corrected:
-            through = [(law, lever * law.overfit(self.sample.moments.kinds)) for law, lever in through]
+            through = [(law, lever * law.overfit(self.sample)) for law, lever in through]
 
         def of_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
             found = self.evaluate(rows, self.axes[0])
             moves = self.lever @ self.instruments(found)[0] * rows.block.weights
-            leverage = np.maximum(-(moves * found.jacobian).sum(axis=0), 0.0)
+            leverage = namespace(moves).maximum(-(moves * found.jacobian).sum(axis=0), 0.0)
             effect = gradient @ moves * found.means[0] * (enlargement(leverage) if corrected else 1.0)
             for (law, lever), block in zip(through, found.blocks, strict=True):
                 effect += lever @ law.scores(rows, block)
             return effect + (direct(found) if direct else 0.0), rows.positions
 
-        return each_part(self.sample.reduction, of_rows)
+        return each_part(self.sample.reduction, of_rows, resident)
 
     def covariance(self, gradient: np.ndarray, direct: Terms | None = None) -> np.ndarray:
         """The sandwich of both steps, plus the variance of the bias that the laws' priors leave."""
         sample, survey = self.sample, self.sample.data.survey
-        spread = meat(
-            self.influence(gradient, direct, survey.allows_for_leverage), survey.clusters, sample.reduction.total
-        )
+        with computing():
+            terms = self.influence(gradient, direct, survey.allows_for_leverage, resident=True)
+            spread = fetched(meat(terms, survey.clusters, sample.reduction.total))
         spread *= survey.inflation(sample.moments.rows, len(sample.order))
         return spread + sum(lever @ law.doubt @ lever.T for law, lever in self._through_laws(gradient))
 
@@ -274,5 +297,6 @@ class FlexibleFit:
         whole = gradient + gradient @ self.lever @ self.moment_slopes
         ends = np.cumsum([self.size, *(law.layout.size for law in self.laws)])
         return [
-            (law, part @ law.inverse) for law, part in zip(self.laws, np.split(whole, ends, axis=1)[1:], strict=False)
+            (law, part @ law.inverse)
+            for law, part in zip(self.laws, namespace(whole).split(whole, ends, axis=1)[1:], strict=False)
         ]

@@ -1,10 +1,12 @@
 """Labels a flexible fit's coefficients, first stages and marginal effects, in the data's units."""
 
 from collections.abc import Callable
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from censjax.core.arrays import namespace
 from censjax.core.likelihood.assembler import Index
 from censjax.inputs.censored.conditioning import Rows, sum_over
 from censjax.results.censored.effects import averaged_rows, by_column
@@ -28,7 +30,8 @@ class Estimates(NamedTuple):
         )
 
     def effect(self, found: Evaluation) -> np.ndarray:
-        return self.direct(found) if self.direct else np.zeros((len(self.values), len(found.rows.positions)))
+        shape = len(self.values), len(found.rows.positions)
+        return self.direct(found) if self.direct else namespace(found.means).zeros(shape)
 
 
 def outcome_estimates(fit: FlexibleFit) -> Estimates:
@@ -56,7 +59,8 @@ def tables(fit: FlexibleFit) -> tuple[Coefficients, dict[str, Equation]]:
         tuple(f"kappa{suffixes[j]}" for j in endogenous),
     ]
     covariance = fit.covariance(
-        np.vstack([part.gradient for part in parts]), lambda found: np.vstack([part.effect(found) for part in parts])
+        np.vstack([part.gradient for part in parts]),
+        lambda found: namespace(found.means).vstack([part.effect(found) for part in parts]),
     )
     places = np.split(np.arange(len(covariance)), np.cumsum([len(part.values) for part in parts]))
     outcome, *others = (
@@ -98,7 +102,7 @@ def _regression(fit: FlexibleFit, pick: np.ndarray, design: Callable[[Evaluation
 
     def sums(rows: Rows) -> np.ndarray:
         columns = design(found := fit.evaluate(rows, pick))
-        return columns * rows.block.weights @ np.vstack([pick @ found.means, found.jacobian, columns]).T
+        return columns * rows.block.weights @ namespace(columns).vstack([pick @ found.means, found.jacobian, columns]).T
 
     shared, slopes, gram = np.split(sum_over(fit.sample.reduction, sums), [1, 1 + fit.layout.size], axis=1)
     inverse = np.linalg.pinv(gram, hermitian=True)
@@ -125,8 +129,8 @@ def endogeneity(fit: FlexibleFit) -> Estimates:
 
         def design(own: Evaluation) -> np.ndarray:
             """With a constant, and without the open ends, the slopes do not lean on the tails."""
-            closed = np.prod([own.means[0] ** 0, *(own.rows.recorded(j).side == 0 for j in located)], axis=0)
-            return np.vstack([closed, closed * (errors @ own.means)])
+            closed = prod((own.rows.recorded(j).side == 0 for j in located), start=own.means[0] ** 0)
+            return namespace(closed).vstack([closed, closed * (errors @ own.means)])
 
         slopes = _regression(fit, fit.axes[0], design).values
         # With the slopes taken out, the gradient allows for the errors' own dependence on the laws.

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from censjax.core.arrays import Array, is_traced, namespace
 from censjax.core.inference.sandwich import bread
 from censjax.core.likelihood.quantile import Window, window_share
 from censjax.core.likelihood.search import FLAT
@@ -56,7 +56,8 @@ class QuantileFit(LikelihoodFit):
 
     @property
     def bandwidth(self) -> float:
-        return float(self.likelihood.setting["bandwidth"])
+        bandwidth: Array = self.likelihood.setting["bandwidth"]
+        return bandwidth if is_traced(bandwidth) else float(bandwidth)
 
     @property
     def loglik(self) -> float:
@@ -73,13 +74,16 @@ class QuantileFit(LikelihoodFit):
     @cached_property
     def windows(self) -> Windows:
         def summand(window: Window, q: np.ndarray, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            reach = window.reach(q)
-            faded, triangle = weights * reach / self.bandwidth, np.maximum(reach - np.abs(window.y - q), 0.0)
+            reach, xp = window.reach(q), namespace(q)
+            faded, triangle = weights * reach / self.bandwidth, xp.maximum(reach - xp.abs(window.y - q), 0.0)
             sums = weights @ triangle, weights @ reach**2, faded.sum(), faded @ weights
-            return np.append(sums, (design * faded) @ design.T)
+            return xp.append(xp.array(sums), (design * faded) @ design.T)
 
-        (mass, area, total, squares), gram = np.split(self.likelihood.total(summand, self.solution.params), [4])
-        return Windows(mass / max(area, 1e-300), total**2 / max(squares, 1e-300), gram.reshape(self.layout.size, -1))
+        xp = namespace(self.solution.params)
+        (mass, area, total, squares), gram = xp.split(self.likelihood.total(summand, self.solution.params), [4])
+        return Windows(
+            mass / xp.maximum(area, 1e-100), total**2 / xp.maximum(squares, 1e-100), gram.reshape(self.layout.size, -1)
+        )
 
     @property
     def on_a_heap(self) -> bool:
@@ -100,24 +104,28 @@ class QuantileFit(LikelihoodFit):
         if (survey := self.sample.data.survey).is_sandwich:
             return self.sandwich * survey.inflation(self.rows_used)
         # The objective is no log-likelihood, so its curvature gives the covariance only up to a factor.
-        return self.inverse * np.trace(np.linalg.lstsq(self.inverse, self.sandwich)[0]) / self.layout.size
+        ratios = namespace(self.inverse).linalg.pinv(self.inverse, hermitian=True) @ self.sandwich
+        return self.inverse * ratios.trace() / self.layout.size
 
     @cached_property
     def _second_pass(self) -> tuple[np.ndarray, Support]:
         (density, _, gram), level, bandwidth = self.windows, self.level, self.bandwidth
-        density, lever = max(density, 1e-12), bread(-gram, FLAT)
+        small = namespace(gram)
+        density, lever = small.maximum(density, 1e-12), bread(-gram, FLAT)
 
         def summand(window: Window, q: np.ndarray, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            leverage = np.einsum("ib,ib->b", lever @ design, design)
+            xp = namespace(q)
+            leverage = xp.einsum("ib,ib->b", lever @ design, design)
             # A small group has few rows in its windows, or none, so it borrows the pooled density.
             borrowed = _PRIOR_ROWS * leverage / (_PRIOR_ROWS * leverage + 2 * bandwidth * density)
             curvature = (1 - borrowed) * window.curvature(q, level) + borrowed * 2 * window.reach(q) * density
-            margin = np.minimum(_CLEAR * np.sqrt(level * (1 - level) * np.abs(leverage)) / density, window.width)
-            clear = weights * (window.room(q) >= np.where(leverage > 0, margin, window.width))
+            margin = xp.minimum(_CLEAR * xp.sqrt(level * (1 - level) * xp.abs(leverage)) / density, window.width)
+            clear = weights * (window.room(q) >= xp.where(leverage > 0, margin, window.width))
             grams = [(design * factor) @ design.T for factor in (weights * curvature / bandwidth, clear, weights)]
-            return np.append([clear.sum(), clear @ weights], grams)
+            return xp.append(xp.array([clear.sum(), clear @ weights]), xp.array(grams))
 
-        (total, squares), grams = np.split(self.likelihood.total(summand, self.solution.params), [2])
+        (total, squares), grams = small.split(self.likelihood.total(summand, self.solution.params), [2])
         information, clear, everyone = grams.reshape(3, *gram.shape)
-        share = linalg.eigvalsh(clear, everyone)[0]
-        return bread(-information, FLAT), Support(total**2 / max(squares, 1e-300), share)
+        white = small.linalg.inv(small.linalg.cholesky(everyone))
+        share = small.linalg.eigvalsh(white @ clear @ white.T)[0]
+        return bread(-information, FLAT), Support(total**2 / small.maximum(squares, 1e-100), share)

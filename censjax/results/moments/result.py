@@ -165,7 +165,7 @@ class SELResult(Result):
     def _for_bootstrap(self) -> tuple[Surface | Recipe | None, np.ndarray]:
         if fit := self._state.closed_form:
             return self._recipe and replace(self._recipe, keeps_tuning=True), fit.plain_influence()  # type: ignore[type-var]
-        return super()._for_bootstrap()
+        return (self._recipe, self._row_influence()) if self._recipe and self.missing_data else super()._for_bootstrap()
 
     def _row_influence(self) -> np.ndarray:
         return self._state.influence
@@ -197,13 +197,10 @@ class SELResult(Result):
                 "z or t, p and the intervals come from the linear moments and allow for weak instruments, which the "
                 "standard errors cannot. For the controls they are cautious"
             )
-        if self.missing_data:
-            chance = self.response_probability
+        if self.missing_data and self._state.response:
+            least, most, weight = self._state.response.overlap
             facts["Missing data"] = self.missing_data
-            facts["Overlap"] = (
-                f"chance of a complete row {chance.min():.3f} to {chance.max():.3f}, "
-                f"largest weight {1 / chance[self._state.data.observed].min():.1f}"
-            )
+            facts["Overlap"] = f"chance of a complete row {least:.3f} to {most:.3f}, largest weight {weight:.1f}"
         return facts
 
     def _sections(self, alpha: float) -> list[str]:

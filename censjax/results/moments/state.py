@@ -1,7 +1,7 @@
 """What a SEL fit keeps, so that its diagnostics can be computed when they are asked for."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,24 @@ from censjax.inputs.moments.linear_model import LinearModel
 from censjax.results.moments.ratios import Ratios
 from censjax.results.result import Test
 from censjax.results.surface import HostObjective, Surface
+
+
+class Overlap(NamedTuple):
+    """The range of the chances of a complete row, and the largest weight that one gets."""
+
+    least: float
+    most: float
+    largest_weight: float
+
+
+class Response(Protocol):
+    """The estimates of π and μ."""
+
+    @property
+    def missing(self) -> Missing: ...
+
+    @property
+    def overlap(self) -> Overlap: ...
 
 
 class ClosedForm(Protocol):
@@ -60,11 +78,15 @@ class SELState:
 
     model: LinearModel | FunctionModel
     data: MomentData
-    missing: Missing | None
+    response: Response | None
     surface: Surface
     checks: LinearChecks | None
     _influence: np.ndarray | None = None
     untransformed: np.ndarray | None = None
+
+    @property
+    def missing(self) -> Missing | None:
+        return self.response.missing if self.response else None
 
     @property
     def closed_form(self) -> ClosedForm | None:
