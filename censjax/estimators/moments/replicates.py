@@ -16,6 +16,7 @@ from censjax.estimators.moments.linear import LinearFit
 
 # The search for π ends at this decrement for each row, and its last step leaves only the square of that.
 _SETTLED = 1e-5
+_ROUNDING = 1e-13
 
 
 def quick_moves(fit: LinearFit) -> Callable[[np.ndarray], np.ndarray] | None:
@@ -74,8 +75,11 @@ def _columns(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
 
 
 def _require_rank(regression: SeriesSmoother, fitted: SeriesSmoother) -> None:
-    ours, theirs = (
-        np.linalg.matrix_rank(own.inverse, hermitian=True) if own.inverse.size else 0 for own in (regression, fitted)
-    )
-    if ours < theirs:
+    if (rank := _rank(regression)) < len(regression.inverse) and rank < _rank(fitted):
         raise IdentificationError("Some regressor does not vary in the rows that have weight.")
+
+
+def _rank(regression: SeriesSmoother) -> int:
+    """Its inverse holds nothing but rounding in the directions that it left out."""
+    sizes = np.linalg.eigvalsh(regression.inverse)
+    return int(np.count_nonzero(sizes > _ROUNDING * sizes.max(initial=0.0)))
