@@ -40,6 +40,15 @@ def test_a_subpopulation_keeps_the_whole_design_as_in_r(fit):
     assert found.df_inference == 12
 
 
+def test_a_cluster_whose_rows_are_all_censored_gives_no_degree_of_freedom(tmp_path):
+    frame = SURVEY.assign(x=SURVEY["x"] * (SURVEY["unit"] < 7))
+    frame.to_parquet(path := tmp_path / "survey.parquet")
+    for options in (DESIGN, {"cluster": "unit"}, {"cluster": ["age", "unit"]}):
+        fits = [fit(FORMULA, frame, **options) for fit in (cj.mle, cj.ols)]
+        fits += [cj.mle(FORMULA, cj.stream(path), **options), cj.ols(FORMULA, frame, subset="x > 0", **options)]
+        assert {fit.df_inference for fit in fits} == {4 if options is DESIGN else 6}
+
+
 def test_other_domains_match_r():
     logit = cj.mle("sick ~ cens(x, lower=0) + w", SURVEY, family="logit", subset=DOMAIN, **DESIGN)
     assert_matches(logit, "domain, logit")

@@ -1,6 +1,6 @@
 """The study's design: its subpopulation, weights, clusters and strata."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from censjax.core.arrays import namespace
-from censjax.core.inference.sandwich import Crossed, Grouping, Replicates
+from censjax.core.inference.sandwich import Clusters, Crossed, Grouping, Replicates
 from censjax.errors import DataError, OptionError, check_choice
 from censjax.inputs.formula.design import require_finite
 from censjax.inputs.limits import MOST_WAYS, check_repeats
@@ -17,7 +17,7 @@ from censjax.inputs.rows import Missing, NoRowsError, RowMask
 from censjax.inputs.stray_codes import stray_codes
 from censjax.inputs.subset import Subset
 from censjax.inputs.table import MissingCodes, ReadColumns, Table
-from censjax.inputs.units import Units, crossed_units, nested_units
+from censjax.inputs.units import Units, crossed_units, nested_units, occupied_df
 
 
 class Source(NamedTuple):
@@ -90,6 +90,22 @@ class Survey:
         if not as_stata and not (self._follows_fixest and self.cov_type != "HC0"):
             return 1.0
         return (rows - bool(self.clusters)) / namespace(rows).maximum(rows - coefficients - self.lost_df, 1)
+
+    def among(self, places: Iterable[np.ndarray], total: Callable = lambda own: own) -> "Survey":
+        """The design for a fit that uses only the rows at these places, whose censored ones may leave clusters empty.
+
+        Args:
+            total: adds up a sum over the hosts, if the places are only one host's.
+        """
+        if not isinstance(clusters := self.clusters, Clusters | Crossed):
+            return self
+        occupied = np.zeros(len(clusters.strata))
+        for own in places:
+            occupied[clusters.ids[own]] = 1.0
+        if (df := occupied_df(clusters, total(occupied) > 0)) < 1:
+            raise DataError("The rows that show every regressor lie in one cluster, so no error can be estimated.")
+        words = f"{self.description.partition(', of which')[0].partition('; t with')[0]}; t with {df:,} df"
+        return self if df == self.df else replace(self, df=df, description=f"{words} for the complete rows")
 
     def of_regression(self, rows: int, coefficients: int) -> "Survey":
         """The same design, with the quantiles and the words that suit a regression on so many rows."""

@@ -36,9 +36,7 @@ def nested_units(table: Table, mask: RowMask, cluster: str | None, strata: str |
     stratum_of, occupied = pd.factorize(stratum_of)[0], int(ids[: mask.count].max()) + 1
     sizes = np.bincount(stratum_of)
     filled = np.bincount(stratum_of[:occupied], minlength=len(sizes))
-    # This is the rank of the variance estimate. Empty clusters all have the same total, so they add little to it.
-    df = min(int(np.minimum(filled, sizes - 1).sum()), occupied - 1)
-    if df < 1:
+    if (df := _rank(filled, sizes)) < 1:
         where = "each stratum" if strata and occupied > 1 else "the sample"
         raise DataError(f"{cluster or strata!r} gives {where} one cluster, so no standard error can be estimated.")
 
@@ -66,6 +64,18 @@ def crossed_units(table: Table, mask: RowMask, names: Sequence[str]) -> Units:
     listed = " and ".join(f"{count:,} clusters of {name}" for name, count in zip(names, counts, strict=True))
     grouping = Crossed(cells, np.zeros_like(member), groups, signs, np.asarray(fewest))
     return Units(grouping, fewest - 1, f"{listed}; t with {fewest - 1:,} df")
+
+
+def occupied_df(grouping: Clusters | Crossed, occupied: np.ndarray) -> int:
+    """The degrees of freedom if only some of the units (G,) have rows in a fit."""
+    if isinstance(grouping, Crossed):
+        return min(int(np.count_nonzero(np.bincount(group, occupied))) for group in grouping.groups) - 1
+    return _rank(np.bincount(grouping.strata, occupied), np.bincount(grouping.strata))
+
+
+def _rank(filled: np.ndarray, sizes: np.ndarray) -> int:
+    """That of the variance estimate, from each stratum's clusters. The empty ones share one total, and add little."""
+    return int(min(np.minimum(filled, sizes - 1).sum(), filled.sum() - 1))
 
 
 def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:

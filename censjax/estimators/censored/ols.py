@@ -113,7 +113,7 @@ def ols_result(treatments: Treatments, selection: Selection, method: str) -> OLS
         _find_influence=partial(replace(treatments).influence, used, stated, fit.names),
         _recipe=LeastSquaresRecipe(sample, lawless, replace(treatments), used, stated, fit.names),
         _regressors=CensoredRegressors(sample.specification, sample, method == "naive", dummies),
-        _survey=data.survey.of_regression(fit.rows, len(fit.names)),
+        _survey=data.survey.among([fit.weights > 0]).of_regression(fit.rows, len(fit.names)),
         _surface=fit.surface,
     )._replicated(None if endogenous or used == "proxy" or (used == "tail_mean" and stated is None) else fit.moves)
 

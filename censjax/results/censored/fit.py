@@ -101,7 +101,12 @@ class LikelihoodFit:
     @property
     def survey(self) -> Survey:
         """The design, with the quantiles that this fit takes."""
-        survey = self.sample.data.survey
+        sample, survey = self.sample, self.sample.data.survey
+        if survey.clusters and self.rows_used < sample.moments.rows:
+            places: Iterable[np.ndarray] = [sample.data.complete]
+            if sample.reduction.source:
+                places = (own[real] for real, own in self.likelihood.each_block(lambda row, block: block.weights > 0))
+            survey = survey.among(places, sample.reduction.total)
         takes_t = self.is_regression and (self.model.family.has_units or survey.cov_type == "robust")
         return survey.of_regression(self.rows_used, len(self.sample.order)) if takes_t else survey
 
