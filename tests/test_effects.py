@@ -177,9 +177,9 @@ def test_with_nothing_else_seen_a_missing_outcome_leaves_complete_cases():
         (cj.mle, "y ~ cens(own, upper=1) + w | person", {}, "'own' is not identified"),
         (cj.ols, "y ~ own | person", {}, "No regressor varies"),
         (cj.ols, "own ~ w | person", {}, "exactly"),
-        (cj.ols, FORMULA, {"method": "proxy"}, "needs 20"),
+        (cj.ols, FORMULA, {"method": "proxy"}, "needs 30"),
         (cj.sel, "r ~ w + [q ~ own] | person", {}, "no variation in its instruments"),
-        (cj.sel, "r ~ w + [q ~ z] | person", {"moments": "conditional"}, "need 20 rows"),
+        (cj.sel, "r ~ w + [q ~ z] | person", {"moments": "conditional"}, "need 30 rows"),
     ],
 )
 def test_what_cannot_be_absorbed_is_refused(fit, formula, options, words):

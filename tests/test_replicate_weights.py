@@ -69,6 +69,17 @@ def test_the_quick_refits_of_sel_are_its_compiled_ones():
     np.testing.assert_allclose(found.bse, np.sqrt(np.mean(np.square(moves), axis=0)) / 0.7, rtol=2e-3)
 
 
+def test_efficient_moments_move_as_their_influence_says():
+    rng = np.random.default_rng(0)
+    w, z, v, e = rng.normal(size=(4, 3000))
+    factors = rng.choice([0.9, 1.1], (60, 3000))
+    frame = {"y": z + v + 2 * w**2 + e + v, "x": z + v, "w": w, "z": z, "wt": 1.0}
+    frame |= {f"rep{r}": own for r, own in enumerate(factors)}
+    fit = cj.sel("y ~ w + [x ~ z]", frame, weights="wt", replicate_weights="rep*", replicate_type="brr", fay=0.9)
+    assert fit.moments == "efficient"
+    np.testing.assert_allclose(fit.bse, np.sqrt((((factors - 1) @ fit.influence()) ** 2).mean()) / 0.1, rtol=0.01)
+
+
 def test_every_test_follows_the_design_that_the_replicates_hold():
     nested = {"weights": "wt", "cluster": "psu", "strata": "stratum"}
     found, stated = (

@@ -14,7 +14,7 @@ from censjax.errors import FormulaError, IdentificationError
 from censjax.estimators.censored.treatments import METHODS, Treatments
 from censjax.estimators.effects.panel import Panel
 from censjax.estimators.least_squares import least_squares, sandwich
-from censjax.inputs.censored.incidental import are_small
+from censjax.inputs.censored.incidental import outnumber
 from censjax.inputs.censored.sample import Sample, assemble
 from censjax.inputs.censored.specification import Specification
 from censjax.inputs.censored.variables import Bracket
@@ -161,7 +161,7 @@ def _needs_no_law(specification: Specification, dist: str) -> bool:
 
 
 def _suits_trimming(panel: Panel) -> bool:
-    """Large groups get dummies and the usual quantile regression, which lets the errors differ within a group."""
+    """A few large groups get dummies and the usual quantile regression, which lets the errors differ within a group."""
     specification, data = panel.specification, panel.data
     if (
         not specification.family.has_units
@@ -171,5 +171,5 @@ def _suits_trimming(panel: Panel) -> bool:
         return False
     if (data.y.radius > 0).any() or not data.limits[-1] or np.isnan(np.array(data.ends(-1))).any():
         return False
-    sizes = [factor.size for factor in panel.effects.factors]
-    return sizes[0] > MAX_LEVELS or are_small(sizes[0] + len(sizes), int(data.complete.sum()))
+    levels, rows = panel.effects.first.size, int(data.complete.sum())
+    return levels > MAX_LEVELS or outnumber(levels, rows)

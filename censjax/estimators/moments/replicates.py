@@ -34,20 +34,31 @@ def quick_moves(fit: LinearFit) -> Callable[[np.ndarray], np.ndarray] | None:
 
 
 def _moves(fit: LinearFit, changes: np.ndarray) -> np.ndarray:
-    moves = np.full((len(changes), len(fit.system.restore)), np.nan)
-    # Measured from a refit under the fit's own weights, even a jackknife's small moves keep their digits.
-    centre = _coefficients(fit, fit.system.weights)
-    for move, own in zip(moves, changes, strict=True):
+    def refit(own: np.ndarray, start: np.ndarray) -> np.ndarray:
         with suppress(IdentificationError):
-            move[:] = _coefficients(fit, fit.system.weights * np.maximum(1 + own, 0.0)) - centre
-    return moves
+            return _coefficients(fit, fit.system.weights * np.maximum(1 + own, 0.0), start)
+        return np.full(len(fit.system.restore), np.nan)
+
+    # Measured from a refit under the fit's own weights, even a jackknife's small moves keep their digits.
+    changes = np.vstack([np.zeros(changes.shape[1]), changes])
+    found = np.array(list(map(refit, changes, _starts(fit, changes))))
+    return found[1:] - found[0]
 
 
-def _coefficients(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
+def _starts(fit: LinearFit, changes: np.ndarray) -> np.ndarray:
+    """(R, k) the linear approximation to the coefficients of each replicate's π, which saves a step of its search."""
+    if not (nuisance := fit.systems.nuisance) or not (series := nuisance.series):
+        return np.zeros((len(changes), 0))
+    basis, chance, weights = series.response_basis, series.unlevelled, fit.system.weights
+    scores = basis * (weights * (nuisance.missing.observed - chance))
+    return series.slopes + changes @ scores.T @ SeriesSmoother.of(basis, weights * chance * (1 - chance)).inverse
+
+
+def _coefficients(fit: LinearFit, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
     """π and μ are estimated again. Efficient moments keep their instruments, whose noise moves no estimate at first."""
     if not weights.any():
         raise IdentificationError("No row has any weight.")
-    system, weighting = replace(fit.system, weights=weights, columns=_columns(fit, weights)), fit.weighting
+    system, weighting = replace(fit.system, weights=weights, columns=_columns(fit, weights, start)), fit.weighting
     _require_rank(system.plain.regression, fit.system.plain.regression)
     if weighting is None:
         return system.coefficients(system.two_stage)
@@ -55,7 +66,7 @@ def _coefficients(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
     return system.coefficients(system.slopes(part, weighting.instruments))
 
 
-def _columns(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
+def _columns(fit: LinearFit, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
     nuisance, transformation, columns = fit.systems.nuisance, fit.system.transformation, fit.systems.complete.columns
     if not (nuisance and transformation and (series := nuisance.series)):
         return columns
@@ -63,7 +74,7 @@ def _columns(fit: LinearFit, weights: np.ndarray) -> np.ndarray:
     lowest = series.probability.max(initial=0.0, where=series.probability > series.unlevelled)
     found = maximise(
         lambda at, _: logit_derivatives(basis, observed, weights, at),
-        series.slopes,
+        start,
         tolerance=_SETTLED * len(weights),
         max_steps=60,
     )

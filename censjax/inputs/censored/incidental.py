@@ -14,7 +14,7 @@ from censjax.inputs.censored.observations import Observations
 from censjax.inputs.censored.specification import Specification
 from censjax.inputs.formula.syntax import Effect, effect_of
 
-LARGE_GROUP = 20
+LARGE_GROUP = 30
 """Groups with this many rows on average may get dummies in any fit."""
 
 _FEW_LEVELS = 10
