@@ -88,8 +88,10 @@ _SAMPLE = {
 }
 _SINGLE_FIT = {
     "cov_type": Option("TYPE", "standard errors: robust (default), HC0, HC1 or hessian"),
-    "pool": Option("COLUMN", "numbers the imputed copies in the file, whose fits are pooled by Rubin's rules"),
     "allow_unconverged": Option(None, "report a fit that did not converge, instead of failing"),
+}
+_POOL = {
+    "pool": Option("COLUMN", "numbers the imputed copies in the file, whose fits are pooled by Rubin's rules"),
 }
 _DEVICES = {"devices": Option("WHICH", "local, to share the work among this machine's devices")}
 _SOLVER = {"solver": Option("NAME", "newton (default) or lbfgs")} | _DEVICES
@@ -198,6 +200,8 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("formula", metavar="FORMULA", help="the model, in quotes")
         for title, options in (model.groups | {"reading the file": FILE_OPTIONS}).items():
             _add_options(command, title, options)
+        if name != "compare":
+            _add_options(command, "imputed data", _POOL)
         _add_output(command)
 
     replicate = commands.add_parser("replicate", help="reproduce a published table by simulation")

@@ -9,7 +9,6 @@ from censjax.inputs.files.selection import table_of_names
 from censjax.inputs.formula.expressions import Scope
 from censjax.inputs.formula.listed import require_listed
 from censjax.inputs.formula.syntax import expressions, parse_formula, parse_offset, parse_right_side
-from censjax.inputs.replicates import replicate_columns
 from censjax.inputs.subset import parse_condition
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
@@ -33,6 +32,8 @@ def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -
     for value in (options.get(option) for option in _NAMES):
         needed += [value] if isinstance(value, str) else []
     if "replicate_weights" in options:
+        from censjax.inputs.replicates import replicate_columns
+
         needed += chain(*replicate_columns(options["replicate_weights"], names))
     codes = options.get("missing_codes")
     return [*needed, *options.get("auxiliary", ()), *(codes if isinstance(codes, Mapping) else ())]
