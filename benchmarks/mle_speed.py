@@ -1,6 +1,7 @@
 """Times the mixed MLE beside plain JAX, from a DataFrame to standard errors, after compilation."""
 
 import argparse
+import os
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from scipy import optimize
 from timing import best_time, in_new_process, machine, peak_gigabytes
 
 import censjax as cj
+
+# Four for gradients, one for the Hessian and one for the sandwich.
+PASSES = 6
 
 
 def simulate(rows: int, controls: int, seed: int = 0, independent: bool = True) -> pd.DataFrame:
@@ -56,6 +60,17 @@ def with_plain_jax(frame: pd.DataFrame) -> tuple[float, float]:
         return best.x[0], np.sqrt(np.linalg.inv(plain_hessian(best.x, *data))[0, 0] / len(y))
 
 
+def floor(frame: pd.DataFrame) -> tuple[float, float]:
+    """The seconds that one core needs to read the data once, and to take the normal tails of one pass."""
+    from censjax.core.likelihood.normal import log_cdf
+
+    values, tails = np.ascontiguousarray(frame.to_numpy()).ravel(), len(frame) + int((frame["x"] <= 0).sum())
+    with jax.enable_x64(True):
+        points = jnp.asarray(np.resize(frame["y"], (tails // 4096, 4096)))
+        total = jax.jit(lambda points: jax.lax.scan(lambda sums, z: (sums + log_cdf(z), None), points[0], points)[0])
+        return best_time(values.max)[0], best_time(lambda: total(points).block_until_ready())[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -75,6 +90,9 @@ def main() -> None:
         times[side], memory, estimate, error = map(float, in_new_process(__file__, *sizes, "--only", side).split())
         print(f"{side:8} {times[side]:7.3f} s  {memory:5.2f} GB  estimate {estimate:.6f} ({error:.6f})")
     print(f"censjax is {times['plain'] / times['censjax']:.1f}x as fast")
+    reading, tails = floor(simulate(options.rows, options.controls))
+    least = PASSES * (reading + tails) / (os.cpu_count() or 1)
+    print(f"A pass reads for {reading:.4f} s and takes tails for {tails:.4f} s, so {PASSES} need {least:.3f} s in all")
 
 
 if __name__ == "__main__":

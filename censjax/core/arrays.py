@@ -35,7 +35,9 @@ def require_x64() -> None:
 
 def namespace(*trees: Any) -> Any:
     """Return `jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    leaves = jax.tree.leaves(trees)
+    # JAX's own test is slow, and a small fit makes it thousands of times.
+    return jnp if any(type(leaf) is not np.ndarray and isinstance(leaf, jax.Array) for leaf in leaves) else np
 
 
 def is_traced(*trees: Any) -> bool:

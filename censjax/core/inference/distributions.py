@@ -1,7 +1,7 @@
 """The reference distributions of test statistics. A `df` of None means a large sample."""
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from censjax.errors import OptionError
 
@@ -39,9 +39,9 @@ def as_chi_square(statistic: float, weights: np.ndarray) -> float:
     weights = np.maximum(weights, 1e-4 * weights.max())
     least = weights.min()
     # The sum is `least` times a χ² whose degrees of freedom are random, with this generating function.
-    size = fft.next_fast_len(int(60 * weights.max() / least + 2 * weights.sum() / least))
+    size = 1 << int(60 * weights.max() / least + 2 * weights.sum() / least).bit_length()
     roots, chances = np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size), least / weights[:, None]
-    mass = fft.irfft(np.prod(np.sqrt(chances / (1 - (1 - chances) * roots)), axis=0), size)
+    mass = np.fft.irfft(np.prod(np.sqrt(chances / (1 - (1 - chances) * roots)), axis=0), size)
     tail = mass @ special.chdtrc(len(weights) + 2 * np.arange(size), statistic / least)
     if len(weights) == 1 or tail < 1e-12:
         return statistic / weights.max()
