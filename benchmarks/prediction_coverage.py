@@ -1,6 +1,6 @@
 """How often the default fit's 95% interval covers the mean of a row that hides a value.
 
-python benchmarks/prediction_coverage.py [replications]
+python benchmarks/prediction_coverage.py [replications [model ...]]
 """
 
 import sys
@@ -46,7 +46,8 @@ MODELS = {
 
 if __name__ == "__main__":
     reps = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    for name, (formula, family, truth) in MODELS.items():
+    for name in sys.argv[2:] or MODELS:
+        formula, family, truth = MODELS[name]
         fits = (cj.mle(formula, draw(np.random.default_rng(rep)), family=family) for rep in range(reps))
         found = pd.concat([fit.predict(ROW, interval=True) for fit in fits])
         covered = ((found["conf_low"] <= truth) & (truth <= found["conf_high"])).mean()

@@ -1,10 +1,12 @@
 """A table whose cells are text already, in each output format."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib import import_module
+from itertools import zip_longest
 from os import PathLike, fspath
 from types import ModuleType
 
@@ -13,6 +15,8 @@ import pandas as pd
 from censjax.errors import OptionError
 from censjax.report import text
 from censjax.report.escape import for_latex
+
+_FOLD = 24
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +50,10 @@ class TextTable:
         made.make(type="docx").save(fspath(path))
 
     def __repr__(self) -> str:
-        return text.on_a_page("\n".join([text.table(self.to_frame()), *self._notes]))
+        shown = text.table(self.to_frame())
+        if len(self._facts) and len(shown.splitlines()) > 1 + len(self._numbers) + len(self._facts):
+            shown = text.table(pd.concat([self._numbers, _folded(self._facts)]))
+        return text.on_a_page("\n".join([shown, *self._notes]))
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -67,6 +74,16 @@ def latex_tabular(blocks: Sequence[Sequence[Iterable[str]]], labels: int = 1, no
         f"\\multicolumn{{{len(columns)}}}{{p{{0.7\\linewidth}}}}{{\\footnotesize {n}}} \\\\\n" for n in notes
     )
     return f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{body}\\bottomrule\n{below}\\end{{tabular}}\n"
+
+
+def _folded(facts: pd.DataFrame) -> pd.DataFrame:
+    """Long facts over several lines, so that more columns fit a page."""
+    lines = [
+        (label * (place == 0), *cells)
+        for label, *row in facts.itertuples()
+        for place, cells in enumerate(zip_longest(*(textwrap.wrap(cell, _FOLD) for cell in row), fillvalue=""))
+    ]
+    return pd.DataFrame([line[1:] for line in lines], [line[0] for line in lines], facts.columns)
 
 
 def _typeset(cell: str) -> str:

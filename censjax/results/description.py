@@ -44,5 +44,7 @@ def _percentile(value: float, row: pd.Series, digits: int) -> str:
     sign, limit = ("<", row["lower_limit"]) if value < 0 else (">", row["upper_limit"])
     if np.isinf(value) and not np.isnan(limit):
         return sign + np.format_float_positional(limit, 6, fractional=False, trim="-")
-    decimals = digits - 1 - int(np.floor(np.log10(abs(value)))) if value and np.isfinite(value) else 0
+    decimals = (
+        digits - 1 - int(np.floor(np.log10(abs(float(f"{value:.{digits}g}"))))) if value and np.isfinite(value) else 0
+    )
     return f"{value:,.{max(decimals, 0)}f}"

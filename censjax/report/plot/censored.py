@@ -59,6 +59,8 @@ def fitted_law(fit: Fit, *, variable: str | None = None, ax: Axes | None = None)
             limit = outermost(x[sides == side])
             ax.axvspan(end, limit, color=canvas.ORANGE, alpha=0.15, linewidth=0, label=label)
             label = ""
+    # A common factor would stand where the legend does.
+    ax.yaxis.set_major_formatter("{x:g}")
     ax.set(xlim=(grid[0], grid[-1]), ylim=(0, None))
     return canvas.legend(ax)
 
