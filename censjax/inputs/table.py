@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
-from censjax.core.arrays import Array, namespace
 from censjax.errors import DataError, OptionError
 from censjax.inputs.containers import open_container
 from censjax.inputs.text import dates_error, label_of, numbers_or_labels, parse_numbers, stripped_text
@@ -33,7 +32,7 @@ Parser: TypeAlias = Callable[[pd.Series, str], tuple[np.ndarray, Any]]
 class Labelled(NamedTuple):
     """A traced column of labels, as each row's place (n,) in a series of them."""
 
-    places: Array
+    places: Any
     labels: pd.Series
 
 
@@ -178,6 +177,9 @@ def codes_of(codes: Any, name: str, measured: bool) -> list[Any]:
 
 
 def is_missing(column: Column) -> np.ndarray:
+    # Reading a file does not need JAX, which this would import.
+    from censjax.core.arrays import namespace
+
     if isinstance(column, Labelled):
         return namespace(column).asarray(column.labels.isna().to_numpy())[column.places]
     return np.asarray(pd.isna(column)) if (xp := namespace(column)) is np else xp.isnan(column)
