@@ -64,6 +64,7 @@ nav:
       - tables-and-plots.md
   - Going further:
       - files-and-cli.md
+      - as-function.md
       - core.md
       - simulation.md
       - scaling-out.md

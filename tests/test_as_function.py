@@ -1,5 +1,5 @@
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -64,6 +64,21 @@ def test_other_rows_and_weights_give_what_mle_gives(name, tolerance):
     other, function = study(seed=2), default(name)[1]
     other.loc[:9, "wt"], other.loc[10:19, "w0"] = 0, np.nan
     assert_same(function(other, other["wt"]), DEFAULTS[name](other, weights="wt"), tolerance)
+
+
+def test_monte_carlo_compiles_it_and_finds_what_a_loop_over_fits_finds():
+    def design(key):
+        w, v, e = jax.random.normal(key, (3, 200))
+        return {"y": 2 * w + v + e, "x": w + v, "w": w}
+
+    fit = partial(cj.ols, "y ~ cens(x, lower=0) + w")
+    with jax.enable_x64(True):
+        function = fit(design(jax.random.key(9))).as_function()
+    calls = []
+    estimators = {"compiled": lambda sample: calls.append(1) or function(sample), "looped": fit}
+    runs = cj.monte_carlo(design, estimators, truth={"x": 1}, reps=12)
+    assert len(calls) < 12
+    np.testing.assert_allclose(*runs.table()[["mean_bias", "coverage_90", "length_95"]].to_numpy(), rtol=1e-9)
 
 
 def test_response_and_mean_are_estimated_again():
