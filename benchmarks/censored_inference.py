@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from mle_coverage import simulate
+from studies import measured
 from timing import machine
 
 import censjax as cj
@@ -40,33 +41,32 @@ def draw(design: str, rows: int, seed: int, **options: bool) -> pd.DataFrame:
 def measure_estimators(rows: int, reps: int) -> None:
     print("| Estimator | Bias | Sd | Mean error | Wald covers | LR covers | Failed |\n" + "|---" * 7 + "|")
     for name, (design, options, estimator) in ESTIMATORS.items():
-        records = []
-        for seed in range(reps):
-            try:
-                fit = estimator(draw(design, rows, seed, **options))
-                accepted = [test("x = 1").pvalue > 0.05 for test in (fit.wald_test, fit.lr_test)]
-            except cj.ConvergenceError:
-                continue
-            records.append((fit.params["x"] - 1, fit.bse["x"], *accepted))
-        gap, *others = np.array(records).T
-        figures = " | ".join(f"{figure:z.3f}" for figure in (gap.mean(), gap.std(), *np.mean(others, axis=1)))
-        print(f"| {name} | {figures} | {reps - len(records)} |", flush=True)
+        sample, measure = partial(draw, design, rows, **options), partial(_slope_and_tests, estimator)
+        found = measured(sample, measure, ["gap", "error", "wald", "ratio"], reps)
+        gap, *others = found.mean()
+        figures = " | ".join(f"{figure:z.3f}" for figure in (gap, found["gap"].std(), *others))
+        print(f"| {name} | {figures} | {found['gap'].isna().sum()} |", flush=True)
+
+
+def _slope_and_tests(estimator: Callable[..., cj.Result], frame: pd.DataFrame) -> list[float]:
+    fit = estimator(frame)
+    return [fit.params["x"] - 1, fit.bse["x"], *(test("x = 1").pvalue > 0.05 for test in (fit.wald_test, fit.lr_test))]
+
+
+def _pvalues(sampling: dict[str, str], frame: pd.DataFrame) -> list[float]:
+    fit, mixed = (cj.mle(formula, frame, dist="normal", **sampling) for formula in (BOUND, MIXED))
+    bias = cj.censoring_bias_test(BOUND, frame.assign(y=frame["y"] - np.maximum(frame["x"] - 0.3, 0)), **sampling)
+    tests = bias, fit.hausman_test(), fit.independent_censoring_test(), mixed.independent_censoring_test()
+    return [test.pvalue for test in (*tests, *fit.normality_tests())]
 
 
 def measure_tests(rows: int, reps: int) -> None:
     print("Rejections of a true null at 5%")
     print("| Design | Censoring bias | Hausman | Boundary | With slopes | Score tests |\n" + "|---" * 6 + "|")
     for name, sampling in (("independent rows", {}), ("survey", SURVEY)):
-        pvalues = []
-        for seed in range(reps):
-            frame = draw("normal", rows, seed, survey=bool(sampling))
-            fit = cj.mle(BOUND, frame, dist="normal", **sampling)
-            true_limits = frame.assign(y=frame["y"] - np.maximum(frame["x"] - 0.3, 0))
-            bias = cj.censoring_bias_test(BOUND, true_limits, **sampling)
-            mixed = cj.mle(MIXED, frame, dist="normal", **sampling)
-            tests = bias, fit.hausman_test(), fit.independent_censoring_test(), mixed.independent_censoring_test()
-            pvalues.append([test.pvalue for test in (*tests, *fit.normality_tests())])
-        rates = np.less(pvalues, 0.05).mean(axis=0)
+        sample, measure = partial(draw, "normal", rows, survey=bool(sampling)), partial(_pvalues, sampling)
+        pvalues = measured(sample, measure, [f"test {place}" for place in range(len(measure(sample(0))))], reps)
+        rates = np.less(pvalues.dropna().to_numpy(), 0.05).mean(axis=0)
         figures = [*(f"{rate:.3f}" for rate in rates[:4]), f"{rates[4:].min():.3f} to {rates[4:].max():.3f}"]
         print(f"| {name} | {' | '.join(figures)} |", flush=True)
 

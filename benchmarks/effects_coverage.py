@@ -1,11 +1,13 @@
 """Measures the bias and coverage of fits with person and year effects. The true slope is 1."""
 
 import argparse
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from studies import figures, run
 from timing import machine
 
 import censjax as cj
@@ -47,17 +49,10 @@ def main() -> None:
     print(f"{options.reps} replications of {options.people:,} people. {machine()}")
     print("| Fit | Periods | Bias | Sd | Mean error | Coverage | Failed |\n" + "|---" * 7 + "|")
     for name, periods in product(options.fits, options.periods):
-        found = np.full((options.reps, 4), np.nan)
-        for seed, line in enumerate(found):
-            try:
-                table = FITS[name](simulate(options.people, periods, seed)).tidy()
-            except cj.CensjaxError:
-                continue
-            line[:] = table.loc["x", ["estimate", "std_error", "conf_low", "conf_high"]]
-        estimate, error, low, high = found.T
-        figures = np.nanmean(estimate) - 1, np.nanstd(estimate), np.nanmean(error), np.mean((low < 1) & (high > 1))
-        cells = " | ".join(f"{figure:.3f}" for figure in figures)
-        print(f"| {name} | {periods} | {cells} | {np.isnan(estimate).sum()} |", flush=True)
+        runs = run(partial(simulate, options.people, periods), {name: FITS[name]}, {"x": 1}, options.reps)
+        found = figures(runs, "x").loc[name]
+        cells = " | ".join(f"{found[column]:.3f}" for column in ("mean_bias", "sd", "mean_error", "coverage"))
+        print(f"| {name} | {periods} | {cells} | {found['failed']:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

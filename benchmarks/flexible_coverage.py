@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-import numpy as np
+from studies import figures, run
 from timing import machine
 
 import censjax as cj
@@ -16,21 +17,15 @@ from flexible_samples import DEPARTURES, FORMULAS, draw
 
 def study(model: str, departure: str, rows: int, share: float, reps: int) -> str:
     """A fit that fails counts as a miss. Under normality the spread is set against the normal law's."""
-    found = np.full((reps, 5), np.nan)
-    for seed, line in enumerate(found):
-        data = draw(model, departure, rows, share, seed)
-        try:
-            slope = cj.mle(FORMULAS[model], data, dist="flexible").tidy().drop(["Intercept", "w"]).iloc[0]
-        except cj.ConvergenceError:
-            continue
-        line[:4] = slope[["estimate", "std_error", "conf_low", "conf_high"]]
-        if departure == "normal":
-            line[4] = cj.mle(FORMULAS[model], data, dist="normal").params[slope.name]
-    estimate, error, low, high, normal = found.T
-    ratio = f"  sd ratio {np.nanstd(estimate) / np.nanstd(normal):.2f}" if departure == "normal" else ""
+    formula, sample = FORMULAS[model], partial(draw, model, departure, rows, share)
+    laws = ["flexible", *["normal"] * (departure == "normal")]
+    (slope,) = cj.mle(formula, sample(0), dist="normal").params.index.drop(["Intercept", "w"])
+    table = figures(run(sample, {law: partial(cj.mle, formula, dist=law) for law in laws}, {slope: 1}, reps), slope)
+    found = table.loc["flexible"]
+    ratio = f"  sd ratio {found['sd'] / table.loc['normal', 'sd']:.2f}" if departure == "normal" else ""
     return (
-        f"bias {np.nanmean(estimate) - 1:6.3f}  sd {np.nanstd(estimate):.3f}  mean error {np.nanmean(error):.3f}  "
-        f"coverage {np.mean((low < 1) & (high > 1)):.3f}  failed {np.isnan(estimate).sum()}{ratio}"
+        f"bias {found['mean_bias']:6.3f}  sd {found['sd']:.3f}  mean error {found['mean_error']:.3f}  "
+        f"coverage {found['coverage']:.3f}  failed {found['failed']:.0f}{ratio}"
     )
 
 

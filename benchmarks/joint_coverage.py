@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from studies import measured
 from timing import machine
 
 import censjax as cj
@@ -14,28 +14,27 @@ import censjax as cj
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from joint_samples import CASES, Case, population
 
+LAWS = ("flexible", "free", "mixture", "none", "normal", "quantile")
 SKEWED = ("two regressors", "brackets", "endogenous", "logit")
 
 
 def study(case: Case, draw: Callable[[int], pd.DataFrame], reps: int, dist: str) -> dict[str, object]:
-    fits = []
-    for seed in range(reps):
-        try:
-            fit = cj.mle(case.formula, draw(seed), dist=dist, **case.options)
-        except cj.ConvergenceError:
-            continue
-        names = list(case.truth)
-        fits.append((fit.params[names] - pd.Series(case.truth), fit.bse[names], fit.dist))
-    gaps, errors, laws = (np.array(part) for part in zip(*fits, strict=True))
-    # A fit that fails counts as a miss.
-    coverage = (np.abs(gaps) < 1.96 * errors).sum(axis=0) / reps
+    terms = list(case.truth)
+
+    def measure(frame: pd.DataFrame) -> list[float]:
+        fit = cj.mle(case.formula, frame, dist=dist, **case.options)
+        gaps, errors = fit.params[terms] - pd.Series(case.truth), fit.bse[terms]
+        return [gaps.iloc[0], errors.iloc[0], *(gaps.abs() < 1.96 * errors), *(fit.dist == law for law in LAWS)]
+
+    found = measured(draw, measure, ["gap", "error", *terms, *LAWS], reps)
     return {
-        "bias": f"{gaps[:, 0].mean():.4f}",
-        "sd": f"{gaps[:, 0].std():.4f}",
-        "mean error": f"{errors[:, 0].mean():.4f}",
-        "coverage": " ".join(f"{share:.3f}" for share in coverage),
-        "failed": reps - len(fits),
-        "laws": " ".join(f"{law} {np.mean(laws == law):.2f}" for law in np.unique(laws)),
+        "bias": f"{found['gap'].mean():.4f}",
+        "sd": f"{found['gap'].std():.4f}",
+        "mean error": f"{found['error'].mean():.4f}",
+        # A fit that fails counts as a miss.
+        "coverage": " ".join(f"{found[term].sum() / reps:.3f}" for term in terms),
+        "failed": found["gap"].isna().sum(),
+        "laws": " ".join(f"{law} {found[law].mean():.2f}" for law in LAWS if found[law].any()),
     }
 
 

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from scipy import special
+from studies import figures, run
 from timing import machine
 
 import censjax as cj
@@ -65,8 +66,8 @@ def covered(fit: cj.MLEResult, truth: dict[str, float]) -> list[bool]:
     return [low <= value <= high for value, (low, high) in zip(truth.values(), ends, strict=True)]
 
 
-def line(labels: list[str], figures: list[float]) -> str:
-    return "| " + " | ".join([*labels, *("" if np.isnan(figure) else f"{figure:z.3f}" for figure in figures)]) + " |"
+def line(labels: list[str], numbers: list[float]) -> str:
+    return "| " + " | ".join([*labels, *("" if np.isnan(figure) else f"{figure:z.3f}" for figure in numbers)]) + " |"
 
 
 def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> str:
@@ -74,36 +75,37 @@ def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> s
     extra = [f"noise{place}" for place in range(options.controls - 1)]
     formula = " + ".join([f"y ~ cens(x, upper={limit}, mixed={options.mixed}) + w", *extra])
     sampling = {"weights": "wt", "cluster": "psu"} if options.survey else {}
-    records = []
-    for replication in range(options.reps):
+
+    def draw(replication: int) -> pd.DataFrame:
         seed = [1, rows, round(100 * share), replication]
         frame = simulate(design, rows, seed, options.survey, options.mixed)
         frame["x"] = frame["x"].mask(frame["lost"], limit)
         if extra:
             frame[extra] = np.random.default_rng([*seed, 1]).normal(size=(rows, len(extra)))
-        fit = cj.mle(formula, frame, dist=options.dist, **sampling)
-        compared = design == "normal" and rows >= 1000
-        normal = cj.mle(formula, frame, dist="normal", **sampling).params["x"] if compared else np.nan
-        records.append((*covered(fit, {"x": 1, "w": 0.5}), fit.params["x"], fit.bse["x"], normal))
-    slope, control, estimate, error, normal = np.array(records).T
-    figures = [estimate.mean() - 1, estimate.std(), error.mean(), slope.mean(), control.mean()]
-    return line([design, f"{rows:,}", f"{share:.0%}"], [*figures, estimate.std() / normal.std()])
+        return frame
+
+    laws = {"own": options.dist} | ({"normal": "normal"} if design == "normal" and rows >= 1000 else {})
+    estimators = {name: partial(cj.mle, formula, dist=law, **sampling) for name, law in laws.items()}
+    runs = run(draw, estimators, {"x": 1, "w": 0.5}, options.reps)
+    slope, control = figures(runs, "x"), figures(runs, "w")
+    own = slope.loc["own", ["mean_bias", "sd", "mean_error", "coverage"]]
+    ratio = own["sd"] / slope["sd"].get("normal", np.nan)
+    return line([design, f"{rows:,}", f"{share:.0%}"], [*own, control.loc["own", "coverage"], ratio])
 
 
 def creatinine_cell(curve: str, rows: int, share: float, options: argparse.Namespace) -> str:
     """An exposure is diluted by creatinine, which alone affects the outcome. The figure is a rejection rate."""
     limit = np.exp(np.sqrt(1.36) * special.ndtri(share))
-    formula, records = f"y ~ log(cens(x, lower={limit}) / creatinine) + w", []
-    for replication in range(options.reps):
+    formula, term = f"y ~ log(cens(x, lower={limit}) / creatinine) + w", "log(x / creatinine)"
+
+    def draw(replication: int) -> dict[str, np.ndarray]:
         w, dilution, exposure, e = np.random.default_rng([2, rows, replication]).normal(size=(4, rows))
         creatinine = np.exp(0.6 * dilution)
-        columns = {
-            "x": np.maximum(np.exp(exposure) * creatinine, limit),
-            "y": 0.5 * w + DILUTIONS[curve](creatinine) + e,
-        }
-        fit = cj.mle(formula, columns | {"w": w, "creatinine": creatinine}, dist=options.dist)
-        records.append(not covered(fit, {"log(x / creatinine)": 0})[0])
-    return line([curve, f"{rows:,}", f"{share:.0%}"], [np.mean(records)])
+        x, y = np.maximum(np.exp(exposure) * creatinine, limit), 0.5 * w + DILUTIONS[curve](creatinine) + e
+        return {"x": x, "y": y, "w": w, "creatinine": creatinine}
+
+    runs = run(draw, {"own": partial(cj.mle, formula, dist=options.dist)}, {term: 0}, options.reps)
+    return line([curve, f"{rows:,}", f"{share:.0%}"], [1 - figures(runs, term).loc["own", "coverage"]])
 
 
 def parser(description: str | None, designs: list[str]) -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 from scipy import special, stats
+from studies import measured
 
 import censjax as cj
 
@@ -44,14 +45,20 @@ MODELS = {
     ),
 }
 
+
+def study(formula: str, family: str, truth: float, reps: int) -> pd.DataFrame:
+    def measure(frame: pd.DataFrame) -> list[float]:
+        found = cj.mle(formula, frame, family=family).predict(ROW, interval=True).iloc[0]
+        return [found["estimate"], found["std_error"], found["conf_low"] <= truth <= found["conf_high"]]
+
+    return measured(lambda rep: draw(np.random.default_rng(rep)), measure, ["estimate", "error", "covered"], reps)
+
+
 if __name__ == "__main__":
     reps = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     for name in sys.argv[2:] or MODELS:
-        formula, family, truth = MODELS[name]
-        fits = (cj.mle(formula, draw(np.random.default_rng(rep)), family=family) for rep in range(reps))
-        found = pd.concat([fit.predict(ROW, interval=True) for fit in fits])
-        covered = ((found["conf_low"] <= truth) & (truth <= found["conf_high"])).mean()
-        ratio = found["std_error"].mean() / found["estimate"].std()
+        found = study(*MODELS[name], reps)
+        covered, ratio = found["covered"].sum() / reps, found["error"].mean() / found["estimate"].std()
         print(
             f"{name:28} coverage {covered:.1%}, mean error over the spread {ratio:.2f}, {reps} replications", flush=True
         )

@@ -1,16 +1,28 @@
 """Measures the proxy estimator's coverage with a third of the rows below the limit, and more hidden at random."""
 
 import argparse
+from functools import partial
 
 import numpy as np
-from mle_coverage import covered, line, simulate
+import pandas as pd
+from mle_coverage import line, simulate
 from scipy import special
+from studies import figures, run
 from timing import machine
 
 import censjax as cj
 
 LIMIT = np.sqrt(1.25) * special.ndtri(1 / 3)
 FORMULA = f"y ~ cens(x, lower={LIMIT}, mixed=True) + w"
+ESTIMATORS = {method: partial(cj.ols, FORMULA, method=method) for method in ("proxy", "complete_case")}
+
+
+def draw(rows: int, chance: float, replication: int) -> pd.DataFrame:
+    frame, lost = (
+        simulate("normal", rows, [4, replication]),
+        np.random.default_rng([5, replication]).random(rows) < chance,
+    )
+    return frame.assign(x=frame["x"].mask(lost, LIMIT))
 
 
 def main() -> None:
@@ -26,15 +38,10 @@ def main() -> None:
         + "|"
     )
     for chance in options.hidden:
-        records = []
-        for replication in range(options.reps):
-            frame = simulate("normal", options.rows, [4, replication])
-            lost = np.random.default_rng([5, replication]).random(options.rows) < chance
-            frame["x"] = frame["x"].mask(lost, LIMIT)
-            fit, complete = (cj.ols(FORMULA, frame, method=method) for method in ("proxy", "complete_case"))
-            records.append((fit.params["x"] - 1, fit.bse["x"], *covered(fit, {"x": 1, "w": 0.5}), complete.params["x"]))
-        gap, *means, plain = np.array(records).T
-        print(line([f"{chance:.0%}"], [gap.mean(), gap.std(), *np.mean(means, axis=1), plain.std()]), flush=True)
+        runs = run(partial(draw, options.rows, chance), ESTIMATORS, {"x": 1, "w": 0.5}, options.reps)
+        slope, control = figures(runs, "x"), figures(runs, "w").loc["proxy", "coverage"]
+        own = slope.loc["proxy", ["mean_bias", "sd", "mean_error", "coverage"]]
+        print(line([f"{chance:.0%}"], [*own, control, slope.loc["complete_case", "sd"]]), flush=True)
 
 
 if __name__ == "__main__":

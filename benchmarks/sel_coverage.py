@@ -2,10 +2,12 @@
 
 import argparse
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from studies import in_turn, measured
 from timing import machine
 
 import censjax as cj
@@ -47,21 +49,11 @@ def two_stage(frame: pd.DataFrame) -> float:
     return np.linalg.solve(instruments.T @ regressors, instruments.T @ frame["y"])[0]
 
 
-def replicate(frame: pd.DataFrame) -> dict[str, float]:
-    try:
-        fit = cj.sel("y ~ [z ~ x]" + "".join(f" + {name}" for name in frame.columns[3:]), frame)
-        # A profile interval covers the truth exactly when this test does not reject it.
-        profile = fit.lr_test("z = 1").pvalue > 0.05
-    except cj.CensjaxError:
-        return {"failed": 1}
+def measure(frame: pd.DataFrame) -> list[float]:
+    fit = cj.sel("y ~ [z ~ x]" + "".join(f" + {name}" for name in frame.columns[3:]), frame)
     low, high = fit.conf_int().loc["z"]
-    return {
-        "failed": 0,
-        "sel": fit.params["z"],
-        "2sls": two_stage(frame),
-        "shown": low <= 1 <= high,
-        "profile": profile,
-    }
+    # A profile interval covers the truth exactly when this test does not reject it.
+    return [fit.params["z"], two_stage(frame), low <= 1 <= high, fit.lr_test("z = 1").pvalue > 0.05]
 
 
 def main() -> None:
@@ -73,12 +65,12 @@ def main() -> None:
     print(f"n = {options.rows:,}, {options.reps:,} replications. {machine()}")
     print("| Controls | Response depends on | Shown | Profile | Bias / sd | sd / sd of 2SLS | Failed |")
     for controls, (number, design) in itertools.product(options.controls, enumerate([*COMPLETE, *RESPONSES])):
-        rng = np.random.default_rng([controls, number])
-        runs = pd.DataFrame([replicate(simulate(rng, options.rows, controls, design)) for _ in range(options.reps)])
-        mean, sd = runs.astype(float).mean(), runs.astype(float).std()
+        draw = in_turn(partial(simulate, rows=options.rows, controls=controls, design=design), [controls, number])
+        runs = measured(draw, measure, ["sel", "2sls", "shown", "profile"], options.reps)
+        mean, sd = runs.mean(), runs.std()
         print(
             f"| {controls} | {design} | {mean['shown']:.3f} | {mean['profile']:.3f} | "
-            f"{(mean['sel'] - 1) / sd['sel']:.2f} | {sd['sel'] / sd['2sls']:.2f} | {runs['failed'].sum()} |",
+            f"{(mean['sel'] - 1) / sd['sel']:.2f} | {sd['sel'] / sd['2sls']:.2f} | {runs['sel'].isna().sum()} |",
             flush=True,
         )
 
