@@ -21,6 +21,10 @@ def monotone(rng: np.random.Generator, w: np.ndarray, slope: float = 0.5) -> np.
     return np.exp(slope * w) * normal(rng, w)
 
 
+def omitted(rng: np.random.Generator, w: np.ndarray, size: float) -> np.ndarray:
+    return size * (w**2 - 1) + normal(rng, w)
+
+
 ERRORS: dict[str, Draw] = {
     "normal": normal,
     "noisy normal": lambda rng, w: 2 * normal(rng, w),
@@ -36,7 +40,10 @@ ERRORS: dict[str, Draw] = {
     "chi2(150)": partial(skewed, df=150),
     "sd exp(0.15w)": partial(monotone, slope=0.15),
     "sd exp(0.05w)": partial(monotone, slope=0.05),
-    "omitted curve": lambda rng, w: 0.3 * (w**2 - 1) + normal(rng, w),
+    "omitted 0.3w²": partial(omitted, size=0.3),
+    "omitted 0.1w²": partial(omitted, size=0.1),
+    "omitted 0.05w²": partial(omitted, size=0.05),
+    "omitted abs(w)": lambda rng, w: np.abs(w) - np.sqrt(2 / np.pi) + normal(rng, w),
 }
 
 

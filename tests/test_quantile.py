@@ -61,6 +61,27 @@ def test_the_default_finds_the_median_whatever_the_error(name):
     assert min(test.pvalue for test in fit.normality_tests()) < 1e-6
 
 
+@pytest.mark.parametrize("curve", [lambda w: 0.5 * w**2, np.abs])
+def test_a_curve_that_the_formula_omits_leaves_the_other_slopes_alone(curve):
+    frame = censored_frame(8000, 3).assign(y=lambda f: f["y"] + curve(f["w0"]))
+    fit = cj.mle(FORMULA.replace("=1", "=2"), frame)
+    assert (abs(fit.params - TRUTH) < 3 * fit.bse)[["truth", "w1"]].all() and fit.bse["truth"] < 0.04
+
+
+def test_a_refit_keeps_the_curves():
+    frame = censored_frame(2000, 3).assign(y=lambda f: f["y"] + 0.5 * f["w0"] ** 2)
+    fit = cj.mle("cens(y, lower=2) ~ truth + w0", frame)
+    with jax.enable_x64(True):
+        found = fit.as_function()({name: frame[name].to_numpy() for name in ("y", "truth", "w0")})
+    assert fit._fit.likelihood.curves and float(found.params["truth"]) == pytest.approx(fit.params["truth"], rel=1e-5)
+
+
+def test_a_curve_that_the_formula_holds_keeps_its_coefficients():
+    frame = censored_frame(8000, 3).assign(square=lambda f: f["w0"] ** 2, y=lambda f: f["y"] + 0.3 * f["w0"] ** 2)
+    fit = cj.mle(FORMULA + " + square", frame)
+    assert (abs(fit.params - [*TRUTH, 0.3]) < 3 * fit.bse).all() and fit.bse["square"] < 0.03
+
+
 def test_its_errors_match_its_spread():
     frames = (with_survey(censored_frame(1000, seed, bend_e=ERRORS["monotone"])) for seed in range(120))
     fits = [cj.mle("cens(y, lower=0.5) ~ truth + w0 + w1", frame, weights="wt", cluster="psu") for frame in frames]

@@ -96,6 +96,9 @@ class Group:
     def is_in_jax(self) -> bool:
         return namespace(self.blocks[0].weights) is not np
 
+    def changed(self, change: Callable[[Block], Block]) -> "Group":
+        return replace(self, blocks=list(map(change, self.blocks)))
+
     def __getstate__(self) -> dict[str, Any]:
         # Device arrays would lose their 64 bits if unpickled in 32-bit mode. The runs would store each row twice.
         return {name: value for name, value in vars(self).items() if name not in ("stacked", "runs")}
@@ -162,6 +165,10 @@ class Reduction:
             return self
         return Reduction(tuple(group.first(blocks) for group in self.groups))
 
+    def changed(self, change: Callable[[Block], Block]) -> "Reduction":
+        """The same rows, with every block passed through a function."""
+        return Reduction(_changed(self.groups, change), self.source and _ChangedSource(self.source, change))
+
     def sharded(self) -> "Reduction":
         return replace(self, groups=tuple(replace(group, sharded=True) for group in self.groups))
 
@@ -173,3 +180,19 @@ class Reduction:
     def require_whole(self, purpose: str) -> None:
         if self.source is not None:
             raise OptionError(f"{purpose} needs the whole sample in memory, but it is streamed or spread over hosts.")
+
+
+@dataclass(frozen=True)
+class _ChangedSource:
+    source: Source
+    change: Callable[[Block], Block]
+
+    def __iter__(self) -> Iterator[tuple[Group, ...]]:
+        return (_changed(groups, self.change) for groups in self.source)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return self.source.total(values)
+
+
+def _changed(groups: tuple[Group, ...], change: Callable[[Block], Block]) -> tuple[Group, ...]:
+    return tuple(group.changed(change) for group in groups)

@@ -71,7 +71,8 @@ class OutcomeIndex:
     row: Row
 
     def __call__(self, at: Scalars, columns: Scalars) -> Array:
-        return by_component(self.row.model, at, columns)[1].outcome_index(self.row.model, columns["x"], columns)
+        piece = by_component(self.row.model, at, columns)[1]
+        return piece.outcome_index(self.row.model, columns["x"], columns) + at.get("curves", 0.0)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def against_anchor(name: str, fit: LikelihoodFit, anchor: LikelihoodFit) -> Cont
         if row.hidden:
             return effect
         own = anchor.likelihood.row(Pattern((False,) * fit.model.regressors, row.outcome_hidden))
-        return effect - theirs @ anchor.scores(own, block.sharing(quantile.likelihood.setting if quantile else {}))
+        setting = quantile.likelihood.setting if quantile else {}
+        return effect - theirs @ anchor.scores(own, anchor.adapted(block).sharing(setting))
 
     covariance, shift = fit.spread(gap), None
     if quantile and (quantile.level != 0.5 or fit.model.error_law.size > 1):

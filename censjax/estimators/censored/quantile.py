@@ -10,10 +10,11 @@ from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.quantile import window_share
 from censjax.core.likelihood.rows import Row
 from censjax.core.solve.newton import Derivatives, Solution, Status
+from censjax.estimators.censored.quantile_curves import control_curves
 from censjax.inputs.censored.sample import Sample
 from censjax.inputs.faults import possibly
 from censjax.results.censored.quantile import QuantileFit
-from censjax.runtime.quantile import QuantileLikelihood
+from censjax.runtime.quantile import Curves, QuantileLikelihood
 
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 """The quantiles to try in turn under a lower limit. Under an upper one they are mirrored."""
@@ -59,16 +60,21 @@ def fit_quantile(sample: Sample, level: float | None) -> QuantileFit | str:
     for trial in [level] if level else [step if below >= above else round(1 - step, 2) for step in LEVELS]:
         fit = _fit_at(sample, trial, resolution)
         if _supported(fit, _LENIENCY if level else 1.0):
-            return fit
+            curved = _with_curves(fit, curves) if (curves := control_curves(fit)) else fit
+            return curved if curved.solution.converged else fit
     which, name = f"the {level:g} quantile" if level else "any quantile", sample.data.names[-1]
     return f"too few rows, in all or in some group, have {which} of {name} inside its limits"
 
 
 def quantile_again(fit: QuantileFit, sample: Sample) -> QuantileFit:
-    """The same quantile of traced rows, with a bandwidth of their own. Too few rows inside the limits are a failure."""
+    """The same quantile and curves for traced rows, with their own bandwidth. Too few inside the limits fail."""
     step = fit.likelihood.setting["step"] * fit.sample.scaling.y_scale / sample.scaling.y_scale
     found = _fit_at(sample, fit.level, step)
-    return replace(found, solution=found.solution.failing(~_supported(found, _LENIENCY), Status.NOT_IDENTIFIED))
+    unsupported = ~_supported(found, _LENIENCY)
+    if curves := fit.likelihood.curves:
+        ours, theirs = (own.scaling.whiteners["gamma"] for own in (sample, fit.sample))
+        found = _with_curves(found, curves.after(theirs @ namespace(ours).linalg.inv(ours)))
+    return replace(found, solution=found.solution.failing(unsupported, Status.NOT_IDENTIFIED))
 
 
 class _Round(NamedTuple):
@@ -108,6 +114,13 @@ def _fit_at(sample: Sample, level: float, step: Array) -> QuantileFit:
     state = _Round(Solution(start, nothing, xp.asarray(0), xp.asarray(0), xp.zeros(())), 0 * first, first, no, no)
     last = repeat(xp, lambda state: ~state.done, narrowed, state, _MOST_ROUNDS)
     return QuantileFit(sample, objective(last.bandwidth), last.solution)
+
+
+def _with_curves(straight: QuantileFit, curves: Curves) -> QuantileFit:
+    likelihood, sample, params = straight.likelihood.with_curves(curves), straight.sample, straight.solution.params
+    start = namespace(params).pad(params, (0, len(curves.recipe)))
+    solution = likelihood.search(start, sample.moments.complete_rows, near=True)
+    return QuantileFit(sample, likelihood, likelihood.followed(solution))
 
 
 def _resolution(sample: Sample) -> float:

@@ -115,7 +115,7 @@ class Conditioning:
         gram = mean_products(sample, lambda rows: _stacked([_given(rows, others), rows.recorded(j).guess()]))
         gram, shared, total = gram[:-1, :-1], gram[:-1, -1], gram[-1, -1]
         xp, known = namespace(gram), earlier and [np.eye(len(gram))[:1], earlier.linear]
-        constant, linear = whitened_again(gram, known) if known else _in_tiers(gram, [1, len(gram) - 1], _NO_VARIATION)
+        constant, linear = whitened_again(gram, known) if known else in_tiers(gram, [1, len(gram) - 1], _NO_VARIATION)
         fitted = shared @ (constant.T @ constant + linear.T @ linear)
         designs = _design_rows(sample, len(gram))
         # The scaling has taken the controls out of the outcome, but its index needs them.
@@ -130,7 +130,7 @@ class Conditioning:
         widths = [len(tier) for tier in found._raw(np.ones((len(gram), 1)))]
         gram = mean_products(sample, lambda rows: _stacked(found._raw(_given(rows, others))))
         known = earlier and np.split(earlier.tiers, np.cumsum(earlier.ranks)[:-1])
-        tiers = whitened_again(gram, known) if known else _in_tiers(gram, widths, _NO_CURVE)
+        tiers = whitened_again(gram, known) if known else in_tiers(gram, widths, _NO_CURVE)
         return replace(found, tiers=xp.vstack(tiers), ranks=tuple(map(len, tiers)))
 
     def block(self, rows: Rows) -> Block:
@@ -191,7 +191,7 @@ def continuous(sample: Sample, designs: dict[str, np.ndarray]) -> list[np.ndarra
     ]
 
 
-def _in_tiers(gram: np.ndarray, widths: list[int], least: float) -> list[np.ndarray]:
+def in_tiers(gram: np.ndarray, widths: list[int], least: float) -> list[np.ndarray]:
     """For each run of columns, the matrix that whitens what it adds to the earlier runs."""
     found = [np.zeros((0, len(gram)))]
     for own in np.split(np.eye(len(gram)), np.cumsum(widths)[:-1]):

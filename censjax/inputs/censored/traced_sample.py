@@ -1,6 +1,7 @@
 """A censored regression's sample for traced rows. What a row hides is data, so every group holds all the rows."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -53,6 +54,9 @@ class _TracedGroup(Group):
     @property
     def stacked(self) -> tuple[Block, Array]:
         return self.cut
+
+    def changed(self, change: Callable[[Block], Block]) -> Group:
+        return replace(self, blocks=list(map(change, self.blocks)), cut=(jax.vmap(change)(self.cut[0]), self.cut[1]))
 
 
 def read_traced(sample: Sample, table: Any, design: Any, lawless: bool) -> tuple[Observations, Selection]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from censjax.core.arrays import Array, is_traced, namespace
 from censjax.core.inference.sandwich import bread
+from censjax.core.likelihood.assembler import Block
 from censjax.core.likelihood.quantile import Window, window_share
 from censjax.core.likelihood.search import FLAT
 from censjax.results.censored.fit import LikelihoodFit
-from censjax.runtime.quantile import QuantileLikelihood
+from censjax.runtime.quantile import QuantileLikelihood, Summand
 
 # The pooled density counts for as much as this many rows of a group's own windows.
 _PRIOR_ROWS = 2.0
@@ -71,6 +72,13 @@ class QuantileFit(LikelihoodFit):
     def jackknifed(self) -> bool:
         return False
 
+    def adapted(self, block: Block) -> Block:
+        curves = self.likelihood.curves
+        return curves(block) if curves else block
+
+    def total(self, summand: Summand) -> np.ndarray:
+        return self.likelihood.total(summand, self.solution.params)
+
     @cached_property
     def windows(self) -> Windows:
         def summand(window: Window, q: np.ndarray, design: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -80,7 +88,7 @@ class QuantileFit(LikelihoodFit):
             return xp.append(xp.array(sums), (design * faded) @ design.T)
 
         xp = namespace(self.solution.params)
-        (mass, area, total, squares), gram = xp.split(self.likelihood.total(summand, self.solution.params), [4])
+        (mass, area, total, squares), gram = xp.split(self.total(summand), [4])
         return Windows(
             mass / xp.maximum(area, 1e-100), total**2 / xp.maximum(squares, 1e-100), gram.reshape(self.layout.size, -1)
         )
@@ -124,7 +132,7 @@ class QuantileFit(LikelihoodFit):
             grams = [(design * factor) @ design.T for factor in (weights * curvature / bandwidth, clear, weights)]
             return xp.append(xp.array([clear.sum(), clear @ weights]), xp.array(grams))
 
-        (total, squares), grams = small.split(self.likelihood.total(summand, self.solution.params), [2])
+        (total, squares), grams = small.split(self.total(summand), [2])
         information, clear, everyone = grams.reshape(3, *gram.shape)
         white = small.linalg.inv(small.linalg.cholesky(everyone))
         share = small.linalg.eigvalsh(white @ clear @ white.T)[0]
