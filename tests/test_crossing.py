@@ -161,7 +161,8 @@ def equations_of(name):
 
 
 def test_no_family_is_left_out():
-    assert set(OUTCOMES) == set(FAMILIES)
+    # Times to an event have their own integrals, in test_survival.py.
+    assert {*OUTCOMES, "weibull", "cox"} == set(FAMILIES)
 
 
 @every_model

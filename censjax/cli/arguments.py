@@ -102,13 +102,14 @@ _EQUATIONS = {
 _LAW = {
     "dist": Option("LAW", "the law of the hidden values: auto (default), normal, mixture, flexible or free"),
     "quantile": Option("Q", "the outcome's quantile (default for a censored one: 0.5, if enough rows allow)", float),
+    "entry": Option("COLUMN", "the time at which each row comes under observation, for weibull and cox"),
     "components": Option("N", "the size of the mixture (default: chosen by the BIC)", int),
     "seed": Option("N", "the seed of the simulation for three or more hidden values (default: 0)", int),
     "regressor_variance": Option("TERMS", "the right side for the censored regressor's log standard deviation"),
     "error_variance": Option("TERMS", "the right side for the error's log standard deviation"),
 }
 _OUTCOME = {
-    "family": Option("LAW", "the outcome's law: gaussian (default), logit, probit or poisson"),
+    "family": Option("LAW", "the outcome's law: gaussian (default), logit, probit, poisson, weibull or cox"),
     "missing": Option("HOW", "a censored regressor that is missing: drop (default), or keep as missing at random"),
 }
 _PRACTICES = {

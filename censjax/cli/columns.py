@@ -12,7 +12,7 @@ from censjax.inputs.formula.syntax import expressions, parse_formula, parse_offs
 from censjax.inputs.subset import parse_condition
 
 _TERMS = ("proxy", "censoring", "regressor_variance", "error_variance")
-_NAMES = ("weights", "freq_weights", "strata", "pool", "substitute", "known_mean")
+_NAMES = ("entry", "weights", "freq_weights", "strata", "pool", "substitute", "known_mean")
 
 
 def needed_columns(formula: str, options: Mapping[str, Any], names: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from censjax.core.arrays import Array
 from censjax.core.likelihood.assembler import Scalars
+from censjax.core.likelihood.entry import log_entered
 from censjax.core.likelihood.pieces import by_component
 from censjax.core.likelihood.rows import Row
 from censjax.core.likelihood.scalar_algebra import dot, plus, times
@@ -35,7 +36,7 @@ class Bumps:
         moved = np.array([np.zeros(count + 1), *(np.eye(count + 1)[j] for j, _ in moves)])
         centres = moved * np.array([0.0, *(centre for _, centre in moves)])[:, None]
 
-        def bumped(centre: Array, log_width: Array) -> Array:
+        def bumped(centre: Array, log_width: Array) -> tuple[Array, Array]:
             # A regressor's bump moves its own innovation, which keeps the score bounded under correlation.
             bump = piece._replace(
                 intercept=piece.intercept + centre[-1] * jnp.exp(piece.log_sd),
@@ -44,7 +45,8 @@ class Bumps:
                 mean=plus(piece.mean, times(piece.root, centre)),
                 root=[[dot([entry], [jnp.exp(log_width[j])]) for j, entry in enumerate(line)] for line in piece.root],
             )
-            return self.row.given(bump, at, columns)[0]
+            entered = log_entered(model, bump, at, columns) if self.row.enters_late(columns) else 0.0
+            return self.row.given(bump, at, columns)[0], entered
 
-        logs = jax.vmap(bumped)(centres, moved * _BUMP_LOG_WIDTH)
-        return jnp.expm1(logs[1:] - logs[0])
+        logs, entered = jax.vmap(bumped)(centres, moved * _BUMP_LOG_WIDTH)
+        return jnp.expm1(logs[1:] - logs[0]) - jnp.expm1(entered[1:] - entered[0])

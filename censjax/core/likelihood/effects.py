@@ -1,7 +1,6 @@
 """The slopes of the outcome's mean, of which average marginal effects are made."""
 
-from functools import cache, partial
-from itertools import product
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 
 from censjax.core.arrays import Array
 from censjax.core.likelihood.assembler import Block, ParameterLayout, Scalars, over_rows
+from censjax.core.likelihood.integrals import hermite
 from censjax.core.likelihood.model import Model
 from censjax.core.likelihood.pieces import by_component, structural_slopes
 from censjax.core.likelihood.scalar_algebra import dot, plus, times
@@ -43,25 +43,10 @@ def mean_slopes(model: Model, over_law: bool, at: Scalars, row: Scalars) -> Arra
 
     if not over_law:
         return at_point(row["x"])
-    nodes, weights = _hermite(model.regressors)
+    nodes, weights = hermite(model.regressors)
 
     def in_component(c: Array) -> Array:
         mean, root = jax.tree.map(lambda entry: entry[c] if jnp.ndim(entry) else entry, (piece.mean, piece.root))
         return weights @ jax.vmap(lambda u: at_point(jnp.array(plus(mean, times(root, u)))))(nodes)
 
     return jnp.atleast_1d(jnp.exp(log_weights)) @ jax.vmap(in_component)(np.arange(jnp.size(log_weights)))
-
-
-@cache
-def _hermite(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes (Q, dimensions) and weights for a standard normal vector: a product rule, or else Sobol' points."""
-    if dimensions > 2:
-        from scipy.stats import qmc
-
-        half = qmc.MultivariateNormalQMC(np.zeros(dimensions), seed=0).random(512)
-        # Mirroring and whitening make the first three moments exact.
-        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
-        return np.r_[half, -half], np.full(2 * len(half), 0.5 / len(half))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(64 // dimensions)
-    products = np.prod(list(product(weights, repeat=dimensions)), axis=1)
-    return np.array(list(product(nodes, repeat=dimensions))), products / products.sum()

@@ -94,7 +94,7 @@ class Draw:
         rule = {"nodes": (jnp.arange(count) + picks[-1]) / count, "node_weights": jnp.full(count, 1 / count)}
         *x, index, log_sd, opened = self.row.weigh(at, {**columns, **rule}, described, quadratic=True)[1]
         y = columns["y"]
-        if self.row.outcome_hidden and model.family.censorable:
+        if self.row.outcome_hidden and model.family.censorable and not model.family.is_time:
             y = model.family.quantile(*ends_of(columns, "y", ..., opened, model.family.far), index, log_sd, picks[-2])
         return jnp.array([*x, y + columns["y_fit"]])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, reduce
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,21 @@ def legendre(points: int, unused: int = 0) -> dict[str, np.ndarray]:
     """A Gauss-Legendre rule. With an `unused` node it is another rule of the same shape, to check the first by."""
     nodes, weights = np.polynomial.legendre.leggauss(points - unused)
     return {"nodes": np.pad(nodes + 1, (0, unused), "edge") / 2, "node_weights": np.pad(weights, (0, unused)) / 2}
+
+
+@cache
+def hermite(dimensions: int, points: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes (Q, dimensions) and weights for a standard normal vector: a product rule, or else Sobol' points."""
+    if dimensions > 2:
+        from scipy.stats import qmc
+
+        half = qmc.MultivariateNormalQMC(np.zeros(dimensions), seed=0).random(512)
+        # Mirroring and whitening make the first three moments exact.
+        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+        return np.r_[half, -half], np.full(2 * len(half), 0.5 / len(half))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points // dimensions)
+    products = np.prod(list(product(weights, repeat=dimensions)), axis=1)
+    return np.array(list(product(nodes, repeat=dimensions))), products / products.sum()
 
 
 def integration_rule(points: int, variant: int = 0, seed: int = 0) -> dict[str, np.ndarray]:

@@ -119,6 +119,7 @@ class Model:
         if self.explains_outcome:
             scaled = self.family.has_units or bool(self.design("log_sigma_e"))
             names += [(name, name) for name in self.outcome_equations + ["log_sigma_e"] * scaled]
+            names += [(f"baseline_{t}", "trait") for t in range(self.family.traits)]
             names += [(f"trait_e_{t}", "trait") for t in range(self.error_law.trait_count(1))]
             names += [(f"kappa_{j}", "kappa") for j in self.endogenous if count]
         names += [(f"{equation}_{j}", equation) for equation in ("theta", "log_sigma_v") for j in range(count)]

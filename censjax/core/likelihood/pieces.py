@@ -94,7 +94,7 @@ def by_component(model: Model, at: Scalars, row: Scalars) -> tuple[Array, Piece]
     centre, kappa = [at[f"theta_{j}"] for j in range(model.modelled)], law.loadings(model, at)
     intercept = dot([at.get("gamma", 0.0), row.get("offset", 0.0), constant, dot(kappa, centre)], [1.0, 1.0, 1.0, -1.0])
     slopes[: len(kappa)] = plus(slopes[: len(kappa)], kappa) if slopes else []
-    log_sd, opened = at.get("log_sigma_e", 0.0), [0.0] * (model.regressors + 1)
+    log_sd, opened = model.family.log_sd(at), [0.0] * (model.regressors + 1)
     return law.log_weights, Piece(intercept, slopes, log_sd, plus(centre, law.offset), *law[2:], opened)
 
 

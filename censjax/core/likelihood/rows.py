@@ -10,6 +10,7 @@ import numpy as np
 from censjax.core.arrays import Array
 from censjax.core.likelihood import one_regressor
 from censjax.core.likelihood.assembler import Scalars
+from censjax.core.likelihood.entry import log_entered
 from censjax.core.likelihood.integrals import Weighed, integrate, log_box, weighed_sum
 from censjax.core.likelihood.model import Model, Pattern
 from censjax.core.likelihood.normal import log_pdf
@@ -40,7 +41,16 @@ class Row:
         return cls(model, sum(pattern.regressors), pattern.outcome and model.explains_outcome)
 
     def __call__(self, at: Scalars, row: Scalars) -> Array:
-        return self.weigh(at, row)[0]
+        value = self.weigh(at, row)[0]
+        if not self.enters_late(row):
+            return value
+        log_weights, pieces = by_component(self.model, at, row)
+        return (
+            value - _mix(log_weights, pieces, lambda piece: (log_entered(self.model, piece, at, row), None), row, 3)[0]
+        )
+
+    def enters_late(self, row: Scalars) -> bool:
+        return "entry" in row and self.model.explains_outcome
 
     @property
     def dimensions(self) -> int:
@@ -83,7 +93,9 @@ class Row:
             log_chances, pieces = by_cause(model, at, row, piece, self.hidden, self.outcome_hidden)
             return _mix(log_chances, pieces, lambda piece: self._within(piece, row, statistic, quadratic), row, 4)
 
-        return _mix(*by_error(model, at, piece), given_error, row, 5)
+        row, speed = model.family.on_its_clock(at, row, self.outcome_hidden) if model.explains_outcome else (row, 0.0)
+        value, described = _mix(*by_error(model, at, piece), given_error, row, 5)
+        return dot([value, speed], [1.0, 1.0]), described
 
     def _within(self, piece: Piece, row: Scalars, statistic: Statistic | None, quadratic: bool) -> Weighed:
         model, x = self.model, list(row["x"])

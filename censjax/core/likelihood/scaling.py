@@ -172,7 +172,7 @@ class Scaling(NamedTuple):
         white = self.whiteners["gamma"] @ controls
         terms = recipes[:, :known] @ controls + recipes[:, known:] @ shown.terms
         outcome, left = regress(shown.y / self.y_scale - self.y_fit @ white, xp.concatenate([white, terms]))
-        levels = {"log_sigma_e": 0.5 * xp.log(left @ left / shown.total) * model.family.has_units}
+        levels = {"log_sigma_e": 0.5 * xp.log(left @ left / shown.total) if model.family.has_units else 0.0}
         levels |= {f"eta_{j}": 0.3 + seen_shares[j] for j in model.mixed}
         start = {name: outcome[layout.slices[name]] for name in model.outcome_equations}
         if count:

@@ -110,6 +110,9 @@ def _moments(fit: LikelihoodFit, row: Row, block: Block, scores: dict[str, np.nd
         found[law_of(name)] = own
         found[f"a linear mean for {name}"] = slope(f"theta_{j}") * curves[j]
         found[f"the variance of {name}"] = slope(f"log_sigma_v_{j}") * curves[j]
+    if not fit.model.family.has_intercept:
+        # A free baseline takes up what noise in the index would show.
+        return found
     if not fit.model.family.has_units:
         return found | {"the outcome's law": bumps[-len(NUDGES) :]}
     seen = [

@@ -22,6 +22,8 @@ def why_not_flexible(sample: Sample) -> str | None:
     kinds = sample.moments.kinds
     if kinds[:, -1].any():
         return "which values are missing may depend on the outcome, and only a law for the outcome allows for that"
+    if sample.model.family.is_time:
+        return "a hazard is not a function of the hidden values' means"
     if kinds[-1, 1:].any() and not sample.model.family.has_units:
         return "the family already fixes the law of a censored count"
     if not kinds[:, 1:].any():

@@ -21,6 +21,7 @@ from censjax.results.censored.flexible import FlexibleResult
 from censjax.results.censored.flexible_tables import tables
 from censjax.results.censored.quantile import QuantileFit
 from censjax.results.censored.result import LAWLESS, MLEResult
+from censjax.results.censored.survival import SurvivalResult
 from censjax.results.surface import Surface
 from censjax.runtime.progress import fitting
 
@@ -43,9 +44,11 @@ def mle_result(evidence: Evidence, dist: str, allow_unconverged: bool = False) -
             notes += (_LEVERAGE_NOTE,) * fit.jackknifed
         censoring = censoring_counts(sample)
         hides = any(j < model.regressors for j in sample.specification.marked)
+        if model.family.is_time and not model.regressors:
+            dist, reason, automatic = "none", "the formula marks no regressor", False
         if not sample.specification.markers and not model.is_mixture and not quantile:
             dist, reason, automatic = "none", "the formula marks no variable", False
-        return MLEResult(
+        return (SurvivalResult if model.family.is_time else MLEResult)(
             title=f"{model.family.title}{' with censored data' * bool(len(censoring))}, by {how}",
             outcome=data.names[-1],
             llf=fit.loglik,
@@ -151,7 +154,7 @@ def _assumptions(evidence: Evidence, fit: LikelihoodFit) -> list[str]:
     notes += _held_notes(evidence.sample)
     if isinstance(fit, QuantileFit):
         return notes + [_TIES_NOTE] * fit.on_a_heap
-    if kinds[-1, 1:].any():
+    if kinds[-1, 1:].any() and not fit.model.family.is_time:
         variance = "the variance equation" if fit.model.design("log_sigma_e") else "a constant variance"
         error = "a normal error" if fit.model.error_law.size == 1 else f"an error that is a {fit.model.error_law.title}"
         rests = f"{error} with {variance}" if fit.model.family.has_units else "its family's law"

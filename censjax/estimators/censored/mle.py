@@ -30,6 +30,7 @@ def mle(
     dist: str = "auto",
     quantile: float | None = None,
     family: str = "gaussian",
+    entry: str | None = None,
     missing: str = "drop",
     proxy: str | None = None,
     censoring: str | None = None,
@@ -55,7 +56,9 @@ def mle(
             and "flexible" elsewhere.
         quantile: the outcome's quantile to fit. By default a censored outcome gets the median or, if too few rows
             have theirs inside the limits, a quantile further from them.
-        family: the outcome's law: "gaussian", "logit", "probit" or "poisson".
+        family: the outcome's law: "gaussian", "logit", "probit" or "poisson", or for the time to an event
+            "weibull" or "cox", as in "cens(time, flag=alive, upper=time) ~ ...".
+        entry: the column of the times at which rows come under observation, if that is after time 0.
         missing: "drop" leaves out a row whose censored regressor is missing. "keep" takes it as missing at random.
         proxy: the right side of the censored regressor's equation. By default the other regressors.
         censoring: the right side of the mixed model's censoring equation. By default the other regressors.
@@ -80,7 +83,14 @@ def mle(
         raise OptionError(f'A quantile regression assumes no law, so quantile= cannot go with dist="{dist}".')
     sides = proxy, censoring, regressor_variance, error_variance
     options = ModelOptions(
-        formula, family, missing, *sides, missing_codes, hold_limits=dist == "auto", offset=shared.get("offset")
+        formula,
+        family,
+        missing,
+        *sides,
+        missing_codes,
+        hold_limits=dist == "auto",
+        offset=shared.get("offset"),
+        entry=entry,
     )
     specification = Specification(options, caller_scope())
     check_devices(devices)

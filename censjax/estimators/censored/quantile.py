@@ -36,7 +36,7 @@ def why_no_quantile(sample: Sample) -> str | None:
     """Why no quantile of the outcome is identified by these data and this model, if that is so."""
     model, name = sample.model, sample.data.names[-1]
     if not model.family.has_units:
-        return f'family="{sample.specification.options.family}" models a mean'
+        return f'family="{sample.specification.options.family}" models a {"hazard" if model.family.is_time else "mean"}'
     if sample.unanchored:
         return sample.unanchored
     if model.regressors in model.mixed or (sample.specification.options.independent or [None])[0] == model.regressors:

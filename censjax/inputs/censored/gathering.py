@@ -170,6 +170,7 @@ class SortedRows:
                 block.columns["missing"] = 1.0 * raw.x.missing.any(axis=0)
             if self._data.offset is not None:
                 block.columns["offset"] = self._data.offset[raw.positions]
+            block.columns.update({name: column[..., raw.positions] for name, column in self._data.timing.items()})
             if self._data.limits[-1] and self._model.family.has_units:
                 block = scaling.with_limits(block, raw.y.value, self._data.ends(-1, raw.positions))
             order = np.eye(self._model.regressors)[np.argsort(raw.pattern.regressors, kind="stable")]

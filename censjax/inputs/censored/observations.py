@@ -1,7 +1,7 @@
 """The kept rows of a censored regression, on the scale of the formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class Observations:
         instruments: the columns of `theta` that the outcome's equation excludes.
         held: the columns that control for a regressor's limits, with that regressor's name. The user sees none.
         offset: (n,) what is added to the outcome's index, or None.
+        timing: the further columns (..., n) that a family for the time to an event reads.
     """
 
     names: tuple[str, ...]
@@ -60,6 +61,7 @@ class Observations:
     held: dict[str, str]
     raw: RawRows
     offset: np.ndarray | None = None
+    timing: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def y(self) -> Recorded:
@@ -104,7 +106,7 @@ def fates(variables: Sequence[Recorded], sides: Mapping[int, np.ndarray]) -> dic
         if (too_many := hidden - variables[-1].hidden > MOST_HIDDEN).any():
             raise DataError(
                 f"{too_many.sum():,} rows hide more than {MOST_HIDDEN} regressors at once. The error of integrating "
-                "over so many cannot be kept small beside the standard errors."
+                "over so many cannot be kept small beside the standard errors. Use impute, and pool its fits."
             )
         kinds = {
             f"at limits in {k} variable{'s' * (k > 1)}": (hidden == k) & ~missing for k in range(1, hidden.max() + 1)

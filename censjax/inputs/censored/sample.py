@@ -62,7 +62,7 @@ class Sample:
     @property
     def order(self) -> tuple[str, ...]:
         """The outcome equation's coefficient names, as the user sees them."""
-        known = set(self.coefficient_names)
+        known = set(self.coefficient_names) - (set() if self.model.family.has_intercept else {"Intercept"})
         return tuple(name for name in self.specification.shapes.order if name in known)
 
     @property

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 from censjax.core.likelihood.model import Powers
 from censjax.errors import OptionError
+from censjax.inputs.censored.follow_up import FollowUp
 from censjax.inputs.censored.row_limits import LimitCurve
 from censjax.inputs.censored.specification import ModelOptions, Shapes, Specification
 from censjax.inputs.formula.saved import encoder_record, require_plain, restored_encoder
@@ -14,7 +15,7 @@ from censjax.inputs.regressors import plain_codes
 
 _SIDES = ("proxy", "censoring", "regressor_variance", "error_variance")
 # An option that is not listed here may hold code, or change what a prediction means, and so is refused.
-_OPTIONS = {"formula", "family", "missing", "missing_codes", "as_recorded", "hold_limits", "offset", *_SIDES}
+_OPTIONS = {"formula", "family", "missing", "missing_codes", "as_recorded", "hold_limits", "offset", "entry", *_SIDES}
 
 
 def specification_record(specification: Specification) -> Record:
@@ -30,7 +31,7 @@ def specification_record(specification: Specification) -> Record:
         "shapes": shapes._asdict() | {"curves": curves, "basis": basis},
         "usual_limits": specification._usual_limits,
         "limit_curves": specification._limit_curves,
-    }
+    } | ({"follow_up": specification.follow_up.record()} if specification.follow_up else {})
 
 
 def restored_specification(record: Record) -> Specification:
@@ -41,6 +42,9 @@ def restored_specification(record: Record) -> Specification:
     specification._shapes = Shapes(**shapes | {"curves": curves, "basis": basis and Powers(basis)})
     specification._usual_limits = record["usual_limits"]
     specification._limit_curves = {key: curve and LimitCurve(*curve) for key, curve in record["limit_curves"].items()}
+    if specification.family.is_time:
+        specification.follow_up = FollowUp.restored(specification.family, *record["follow_up"])
+        specification.family = specification.follow_up.family
     return specification
 
 

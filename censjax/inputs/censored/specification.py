@@ -19,6 +19,7 @@ from censjax.core.likelihood.recorded import Recorded
 from censjax.errors import DataError, FormulaError, IdentificationError, OptionError, check_choice
 from censjax.inputs.binary import binary_outcome_notes
 from censjax.inputs.censored.curves import Curve, CurveReader, multiply
+from censjax.inputs.censored.follow_up import FollowUp, check_model, check_times, entry_column
 from censjax.inputs.censored.observations import Limit, Observations, RawRows, complete_rows, fates
 from censjax.inputs.censored.row_limits import LimitCurve, usual_limits, with_common_limits, with_usual_limits
 from censjax.inputs.censored.variables import (
@@ -87,6 +88,7 @@ class ModelOptions:
     hold_limits: bool = False
     offset: str | None = None
     absorbed: tuple[Effect, ...] = ()
+    entry: str | None = None
 
 
 class Selection(NamedTuple):
@@ -172,6 +174,7 @@ class Specification:
             name: parse_right_side(text, _RIGHT_SIDES[name]) for name, text in texts.items() if text is not None
         }
         self._check_model()
+        self.follow_up: FollowUp | None = None
         self._shapes: Shapes | None = None
         self._usual_limits: dict[int, dict[int, float]] = {}
         self._limit_curves: dict[tuple[int, int], LimitCurve | None] = {}
@@ -200,6 +203,11 @@ class Specification:
         return tuple(j for j, m in self.markers.items() if not isinstance(m, Exact) or self.options.missing == "keep")
 
     @property
+    def imputed(self) -> tuple[int, ...]:
+        """Those of them that `impute` draws. The end of a follow-up is no gap to fill."""
+        return tuple(j for j in self.marked if j < self.count or not self.family.is_time)
+
+    @property
     def limits_only(self) -> bool:
         hidden_otherwise = self.options.missing == "keep" or any(isinstance(m, Bracket) for m in self.markers.values())
         return not hidden_otherwise and self.count not in self.markers
@@ -217,7 +225,7 @@ class Specification:
         nodes = [node for factor in factors for node in ast.walk(factor.tree)]
         return {
             n.id if isinstance(n, ast.Name) else str(n.value) for n in nodes if isinstance(n, ast.Name | ast.Constant)
-        }
+        } | {*filter(None, [self.options.entry])}
 
     def limited(self, name: str | None, outcome: bool = True) -> int:
         """The number of a variable that is marked by `cens`. It needs no name if it is the only one."""
@@ -244,6 +252,7 @@ class Specification:
             if len(own) == 1 and own[0] in left | right | others:
                 raise FormulaError(f"{own[0]!r} is censored, so it cannot also appear outside cens().")
         survey.drop_unusable(table, mask, self.formula.effects)
+        others |= entry_column(self.options.entry, table, mask, outcome)
         if (moved := self.options.moved_limit) and moved[0] in markers:
             markers[moved[0]] = markers[moved[0]].with_limit(*moved[1:])
         keep = self.options.missing == "keep"
@@ -264,7 +273,7 @@ class Specification:
         if self.count in marked:
             names.append(self.markers[self.count].name)
         else:
-            name, values = "", np.zeros(mask.count)
+            name, values = "", np.ones(mask.count)
             if selection.has_outcome:
                 name, values = encoder.outcome(self.formula.outcome, columns, mask.count)
             variables, names = [*variables, Recorded.of(values)], [*names, name]
@@ -279,25 +288,49 @@ class Specification:
             require_moderate(dict(zip(names, (variable.value for variable in variables), strict=True)))
             self._shapes = self._learn(names, variables, survey.weights)
         if self.options.as_recorded:
-            variables = [Recorded.of(variable.value) for variable in variables]
+            variables = [Recorded.of(v.value) if j in self.imputed else v for j, v in enumerate(variables)]
         limits = tuple(marked[j][1] if j in marked else () for j in range(self.count + 1))
         held = self._limit_controls(selection, variables, limits, learning)
         offset = join(encoder.design(self.offset, columns, mask.count).values()) if self.offset else {}
         if learning and self.offset and (len(offset) != 1 or encoder.level_count(*self.offset) > 1):
             raise OptionError(f"offset must give one number for each row, and {self.options.offset} does not.")
         equations, instruments = self._equations(columns, join(held.values()), offset, mask.count, learning)
+        timing = self._timing(names[-1], variables, columns, survey.weights) if selection.has_outcome else {}
         if learning:
             require_moderate(join(equations.values()))
+        equations |= self._with_entry(equations, columns, mask.count)
         notes = (*(note for reading in selection.readings.values() for note in reading.notes), *survey.notes)
         if learning and self.family.has_units and self.count not in marked:
             notes += binary_outcome_notes(names[-1], variables[-1].value)
         whose = {column: name for name, design in held.items() for column in design}
         about = survey, rows, notes, whose, RawRows(columns, selection.readings, mask.keep)
-        return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about, *offset.values())
+        further = next(iter(offset.values()), None), timing
+        return Observations(tuple(names), tuple(variables), limits, equations, instruments, *about, *further)
 
     def outcome_designs(self, columns: dict[str, Column], rows: int) -> dict[str, NamedColumns]:
         """The controls, and what multiplies each shape, from some raw columns."""
         return self._outcome_equation(columns, rows, learning=False)
+
+    def _timing(
+        self, name: str, variables: Sequence[Recorded], columns: dict[str, Column], weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        if not self.family.is_time:
+            return {}
+        y, entry = variables[-1], columns[self.options.entry] if self.options.entry else None
+        check_times(self.family, name, y, entry)
+        if self.follow_up is None:
+            self.follow_up = FollowUp.of(self.family, y, entry, weights, complete_rows(variables))
+            self.family = self.follow_up.family
+        return self.follow_up.columns(y, entry)
+
+    def _with_entry(
+        self, equations: dict[str, NamedColumns], columns: dict[str, Column], rows: int
+    ) -> dict[str, NamedColumns]:
+        """A regressor's law may change with the time of entry, as a body's burden does with age."""
+        name, follow_up = self.options.entry, self.follow_up
+        if not (name and follow_up and follow_up.staggered and self.count) or "theta" in self._sides:
+            return {}
+        return {"theta": equations["theta"] | {name: columns.get(name, np.full(rows, follow_up.usual_entry))}}
 
     def _limit_controls(
         self, selection: Selection, variables: Sequence[Recorded], limits: Sequence[tuple[Limit, ...]], learning: bool
@@ -404,6 +437,7 @@ class Specification:
         options = self.options
         if self.count in self.markers and not self.family.censorable:
             raise FormulaError(f'A censored outcome has no meaning with family="{options.family}".')
+        check_model(self.family, options.entry, self.formula, self.count in self.mixed)
         for term in (term for term in self.formula.endogenous if not any(f in self._uses for f in term.factors)):
             raise FormulaError(f"{term} is listed as endogenous, but all of its factors are also exogenous.")
         if options.censoring is not None and not self.mixed:

@@ -36,13 +36,14 @@ class Records(NamedTuple):
     columns: NamedColumns
     ends: tuple[Array, Array] | None
     offset: Array | None
+    timing: dict[str, Array]
 
     @classmethod
     def of(cls, sample: Sample, data: Observations) -> "Records":
         variables = tuple(x._replace(value=namespace(x).where(x.missing, 0.0, x.value)) for x in data.variables)
         columns = {name: data.equations[key][name] for key, names in sample.names.items() for name in names}
         ends = data.ends(-1) if data.limits[-1] and sample.model.family.has_units else None
-        return cls(variables, columns, ends, data.offset)
+        return cls(variables, columns, ends, data.offset, data.timing)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def traced_sample(
             Row.of(model, pattern),
         )
         block = scaling.with_limits(block, y.value, records.ends) if records.ends else block
-        block.columns.update(offset)
+        block.columns.update(offset | records.timing)
         if model.regressors > 1:
             order = jnp.argsort(x.hidden, axis=0, stable=True)
             block.columns["order"] = 1.0 * (order[:, None] == np.arange(model.regressors)[:, None])

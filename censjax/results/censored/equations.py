@@ -61,6 +61,7 @@ def side_equations(fit: LikelihoodFit) -> dict[str, Equation]:
             found[name] = Equation(f"Log standard deviation of {whose}", table)
     titles = {
         "endogeneity": ENDOGENEITY,
+        "baseline": "Baseline hazard",
         "scale": "Standard deviations" + " and correlations" * (model.modelled > 1),
         "components": "Mixture components" + _RELATIVE * bool(model.design("log_sigma_v")),
     }
@@ -107,7 +108,8 @@ def _scalars(fit: LikelihoodFit, at: dict[str, complex], suffixes: list[str]) ->
         if len(found.weights) > 1:
             units = sds if varying else 1.0
             tables["components"] = _components(found.weights, found.means / units, found.sds / units, suffixes)
-    return {name: table for name, table in ({"endogeneity": {}, "scale": scale} | tables).items() if table}
+    first = {"endogeneity": {}, "baseline": model.family.reported(at), "scale": scale}
+    return {name: table for name, table in (first | tables).items() if table}
 
 
 def _components(weights: np.ndarray, means: np.ndarray, sds: np.ndarray, suffixes: list[str]) -> dict[str, complex]:

@@ -85,7 +85,7 @@ class FittedRows:
         for name, value, least in (("count", count, 1), ("seed", seed, 0)):
             if not isinstance(value, Integral) or value < least:
                 raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-        fit, scaling, marked, copies = self.fit, self.fit.sample.scaling, self.fit.sample.specification.marked, []
+        fit, scaling, marked, copies = self.fit, self.fit.sample.scaling, self.fit.sample.specification.imputed, []
 
         def draw(row: Row) -> Callable | None:
             return (

@@ -113,7 +113,7 @@ class MLEResult(Result):
         """The other equations, as `tidy` lays them out.
 
         A fit has those of `regressor`, `censoring`, `error_log_sd`, `regressor_log_sd`, `endogeneity`, `scale`,
-        `components` and `error_components` that its model has. With several variables they are as in `regressor[name]`.
+        `baseline`, `components` and `error_components` that its model has. Several variables give `regressor[name]`.
         A default quantile regression has none of its own, and gives those of the law.
         """
         dist = self._law("equations") if self.quantile and self.automatic else self.dist
@@ -179,7 +179,7 @@ class MLEResult(Result):
 
         Each copy draws the parameters from their sampling law, and then the hidden values given the rest of the row.
         """
-        if not self._sample.specification.marked:
+        if not self._sample.specification.imputed:
             raise OptionError("The formula marks no variable, so there is no hidden value to impute.")
         dist = self.dist if self.dist == "free" and self._all_seen else self._law("impute")
         return named(FittedRows.of(self._fit_of(dist), data).impute(count, seed), dist)

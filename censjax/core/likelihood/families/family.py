@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax.numpy as jnp
+
 from censjax.core.arrays import Array
+from censjax.core.likelihood.assembler import Scalars
 from censjax.core.likelihood.recorded import FAR, Recorded
 
 
@@ -21,6 +24,8 @@ class Family(ABC):
         has_error: whether the family has an error whose spread can follow a variance equation.
         far: how far from its limit an open end is put.
         exponential_mean: whether the mean grows so fast that a curve in a hidden regressor may leave it no average.
+        is_time: whether y is the time to an event, and η a log hazard ratio. Such a family defines `before_entry`.
+        has_intercept: whether η's constant means anything to a reader.
     """
 
     title: ClassVar[str]
@@ -31,6 +36,28 @@ class Family(ABC):
     has_error: ClassVar[bool] = True
     far: ClassVar[float] = FAR
     exponential_mean: ClassVar[bool] = False
+    is_time: ClassVar[bool] = False
+    has_intercept: ClassVar[bool] = True
+
+    @property
+    def traits(self) -> int:
+        """The number of the family's own parameters, `baseline_0` and so on, which start at zero."""
+        return 0
+
+    def reported(self, at: Scalars) -> dict[str, Array]:
+        """What a reader is shown of them."""
+        return {}
+
+    def log_sd(self, at: Scalars) -> Array:
+        return at.get("log_sigma_e", 0.0)
+
+    def on_its_clock(self, at: Scalars, row: Scalars, hidden: bool) -> tuple[Scalars, Array]:
+        """The row with y as the other methods take it, and the log of that change's derivative."""
+        return row, 0.0
+
+    def before_entry(self, at: Scalars, row: Scalars) -> Array:
+        """The cumulative baseline hazard at the row's `entry`."""
+        raise NotImplementedError
 
     @abstractmethod
     def supports(self, y: Array) -> Array:
@@ -84,3 +111,23 @@ class Binary(Family):
 
     def pull(self, y: Recorded) -> Array:
         return 2 * (y.value > 0) - 1
+
+
+@dataclass(frozen=True)
+class TimeToEvent(Family):
+    """A time whose hazard is proportional to exp(η)."""
+
+    is_time = censorable = exponential_mean = True
+    has_error, far = False, 1e100
+
+    @property
+    def traits(self) -> int:
+        return 1
+
+    def pull(self, y: Recorded) -> Array:
+        return -y.side
+
+
+def rate_of(index: Array) -> Array:
+    # A far node must not overflow, as its weight of zero would then give NaN.
+    return jnp.exp(jnp.minimum(index, 100.0))

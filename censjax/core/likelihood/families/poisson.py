@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammainc, gammaincc
 
 from censjax.core.arrays import Array, namespace
-from censjax.core.likelihood.families.family import Family
+from censjax.core.likelihood.families.family import Family, rate_of
 from censjax.core.likelihood.recorded import Recorded
 
 
@@ -38,7 +38,7 @@ class Poisson(Family):
         return jax.lax.while_loop(lambda ends: ends[0] < ends[1], halve, (low, high))[0]
 
     def mean(self, index: Array, log_sd: Array) -> Array:
-        return _rate(index)
+        return rate_of(index)
 
     def variance(self, mean: Array) -> Array:
         return mean + 1e-12
@@ -47,13 +47,8 @@ class Poisson(Family):
         return namespace(y).where((y.value == 0) & (y.side == 0), -1, y.side)
 
 
-def _rate(index: Array) -> Array:
-    # A far node must not overflow, as its weight of zero would then give NaN.
-    return jnp.exp(jnp.minimum(index, 100.0))
-
-
 def _log_chance(count: Array, index: Array) -> Array:
-    return count * index - _rate(index) - jax.lax.lgamma(count + 1)
+    return count * index - rate_of(index) - jax.lax.lgamma(count + 1)
 
 
 def _whole(low: Array, high: Array) -> tuple[Array, Array]:
@@ -63,7 +58,7 @@ def _whole(low: Array, high: Array) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _log_between(low: Array, high: Array, index: Array) -> Array:
-    rate, first = _rate(index), jnp.maximum(low, 1.0)
+    rate, first = rate_of(index), jnp.maximum(low, 1.0)
     above = jnp.where(low > 0, gammainc(first, rate), 1.0) - gammainc(high + 1, rate)
     below = gammaincc(high + 1, rate) - jnp.where(low > 0, gammaincc(first, rate), 0.0)
     # Where the sum underflows, its largest term is nearly all of it.
