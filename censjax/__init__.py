@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from censjax.estimators.censored.theory import efficiency, expansion_bias
     from censjax.estimators.compare import compare
     from censjax.estimators.describe import describe
+    from censjax.estimators.imputation.impute import impute
     from censjax.estimators.loading import load
     from censjax.estimators.moments.sel import sel
     from censjax.estimators.own_mle import likelihood
@@ -37,9 +38,11 @@ if TYPE_CHECKING:
     from censjax.results.censored.flexible import FlexibleResult
     from censjax.results.censored.ols import OLSResult
     from censjax.results.censored.result import JointResult, MLEResult
+    from censjax.results.censored.survival import SurvivalResult
     from censjax.results.comparison import CensoredComparison, Comparison
     from censjax.results.description import Description
     from censjax.results.estimate import Estimate
+    from censjax.results.imputations import Imputations
     from censjax.results.moments.result import SELResult
     from censjax.results.pooled import PooledResult
     from censjax.results.result import Result, Test
@@ -64,6 +67,7 @@ __all__ = [
     "FlexibleResult",
     "FormulaError",
     "IdentificationError",
+    "Imputations",
     "JointResult",
     "MLEResult",
     "MonteCarlo",
@@ -75,6 +79,7 @@ __all__ = [
     "Result",
     "SELResult",
     "SavedResult",
+    "SurvivalResult",
     "Test",
     "TextTable",
     "censoring_bias_test",
@@ -87,6 +92,7 @@ __all__ = [
     "exposure_categories",
     "for_maketables",
     "for_summary_col",
+    "impute",
     "likelihood",
     "load",
     "load_monte_carlo",
@@ -121,6 +127,7 @@ _HOMES = {
     "JointResult": "results.censored.result",
     "FlexibleResult": "results.censored.flexible",
     "MLEResult": "results.censored.result",
+    "SurvivalResult": "results.censored.survival",
     "OLSResult": "results.censored.ols",
     "Estimate": "results.estimate",
     "Result": "results.result",
@@ -132,6 +139,8 @@ _HOMES = {
     "expansion_bias": "estimators.censored.theory",
     "for_maketables": "report.adapters",
     "for_summary_col": "report.adapters",
+    "impute": "estimators.imputation.impute",
+    "Imputations": "results.imputations",
     "mle": "estimators.censored.mle",
     "ols": "estimators.censored.ols",
     "pool": "estimators.pooling",

@@ -1,0 +1,1 @@
+"""From a formula and a table to the arrays of the sampler, and back to frames."""
