@@ -97,7 +97,8 @@ class Group:
         return namespace(self.blocks[0].weights) is not np
 
     def changed(self, change: Callable[[Block], Block]) -> "Group":
-        return replace(self, blocks=list(map(change, self.blocks)))
+        runs = [run._replace(rows=change(run.rows)) for run in self.runs]
+        return replace(self, blocks=list(map(change, self.blocks)), runs=runs)
 
     def __getstate__(self) -> dict[str, Any]:
         # Device arrays would lose their 64 bits if unpickled in 32-bit mode. The runs would store each row twice.

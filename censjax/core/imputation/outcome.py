@@ -13,7 +13,7 @@ from censjax.core.inference.resampling import bootstrap_weights
 from censjax.core.likelihood.families import Family
 
 # The parts of a step that are tried. The whole one is best unless the chain is far from the peak.
-_SHARES = np.array([1.0, 0.3, 0.05])
+_SHARES = np.array([1.0, 0.3, 0.05, 0.0])
 # A draw is refused if the posterior falls by this much more than twice what its normal law expects, as it can where a
 # rare category separates the outcome.
 _SURPRISE = 10.0
@@ -33,14 +33,14 @@ def next_params(family: Family, problem: Problem, values: Array, params: Array, 
     def posterior(move: Array) -> Array:
         moved = params + move
         value = total(moved[width:], index + linear @ move[:width]) - jnp.sum((moved / problem.doubt) ** 2) / 2
-        return jnp.nan_to_num(value, nan=-jnp.inf)
+        return jnp.nan_to_num(value, nan=-jnp.inf, posinf=-jnp.inf)
 
     still = jnp.zeros(len(names) + 1)
     (own, by_row), (own_bend, row_bend) = slopes(still), jax.jacfwd(slopes)(still)
     crossed = linear.T @ row_bend[:, :-1]
     hessian = jnp.block([[(linear.T * row_bend[:, -1]) @ linear, crossed], [crossed.T, own_bend[:, :-1]]])
     curvature, axes = jnp.linalg.eigh(jnp.diag(problem.doubt**-2) - hessian)
-    curvature, (key, other) = jnp.abs(curvature), jax.random.split(key)
+    curvature, (key, other) = jnp.maximum(jnp.abs(curvature), problem.doubt.max() ** -2), jax.random.split(key)
 
     def solved(pull: Array) -> Array:
         return axes @ (pull @ axes / curvature)
@@ -52,7 +52,7 @@ def next_params(family: Family, problem: Problem, values: Array, params: Array, 
         own, by_row = slopes(still, weights * (bootstrap_weights(other, len(index), problem.clusters) - 1))
         noise = solved(jnp.append(by_row @ linear, own) + normal / problem.doubt)
     plausible = heights.max() - posterior(step + noise) < curvature @ (noise @ axes) ** 2 + _SURPRISE
-    return params + step + plausible * noise
+    return params + step + jnp.where(plausible, noise, 0.0)
 
 
 def _linearised(family: Family, problem: Problem, values: Array, params: Array) -> tuple[Array, Array]:
