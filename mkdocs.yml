@@ -56,6 +56,8 @@ nav:
       - censored.md
       - more-censoring.md
       - flexible.md
+      - survival.md
+      - imputation.md
       - sel.md
       - designs.md
       - effects.md
