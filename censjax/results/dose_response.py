@@ -36,6 +36,8 @@ def doses(
     at: Mapping[str, Any] | None,
 ) -> Doses:
     typical, at = regressors.typical, dict(at or {})
+    if not typical.spans:
+        raise OptionError("A dose-response curve needs a numeric regressor, and the formula has none.")
     variable = typical.focus[0] if variable is None and len(typical.focus) == 1 else variable
     check_choice("variable", variable, tuple(typical.spans))
     variable = str(variable)
