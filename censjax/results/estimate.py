@@ -253,7 +253,10 @@ class Estimate(Tabulated):
 
     @property
     def _link(self) -> Link:
-        return Link.of(family_named(getattr(self, "family", "") or "gaussian"))
+        family = family_named(getattr(self, "family", "") or "gaussian")
+        if getattr(family, "is_time", False):
+            raise OptionError("The coefficients alone do not predict a time. dose_response() gives hazard ratios.")
+        return Link.of(family)
 
     def _error_variance(self) -> float:
         raise OptionError(NO_NOISE)

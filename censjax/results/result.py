@@ -159,6 +159,8 @@ class Result(Estimate):
                 text, saved = self._as_file({**saved._parts, **self._predicting_parts()})
                 for rows in self._trial_rows():
                     require_same("predictions", self, saved, methodcaller("predict", rows))
+                    if self._has_plain_residuals:
+                        require_same("residuals", self, saved, methodcaller("residuals", rows))
             except CensjaxError as error:
                 advice = "Pass predictions=False to save everything else."
                 raise OptionError(f"This fit's predictions cannot be saved. {error} {advice}") from error
@@ -228,6 +230,11 @@ class Result(Estimate):
         equations = {name: part.coefficients for name, part in getattr(self, "_equations", {}).items()}
         found = as_text(self, parts, equations, variance)
         return found, SavedResult.read(found, map(type, parts.values()))
+
+    @property
+    def _has_plain_residuals(self) -> bool:
+        """Whether they are the outcome less its prediction. A Cox model's are not."""
+        return getattr(self, "family", "") != "cox"
 
     def _predicting_parts(self) -> Parts:
         return {"regressors": self._formula("A prediction")}

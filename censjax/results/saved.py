@@ -97,6 +97,8 @@ class SavedResult(Estimate):
         return self._regressors
 
     def _predicted(self, data: Any, wanted: Wanted) -> Predicted:
+        if wanted.outcome and not self._record.get("plain_residuals", True):
+            raise OptionError("This model's residuals are not its outcome less its prediction, and are not saved.")
         means = self._parts.get("means")
         return means.predicted(data, wanted) if means else super()._predicted(data, wanted)
 
@@ -132,6 +134,7 @@ def as_text(fit: Estimate, parts: Parts, equations: Mapping[str, Coefficients], 
             "equations": {name: part.record() for name, part in equations.items()},
             "attributes": {name: getattr(fit, name) for name in (*names, *_PROPERTIES) if hasattr(fit, name)},
             "error_variance": error_variance,
+            "plain_residuals": getattr(fit, "_has_plain_residuals", True),
             "parts": {role: [part.kind, part.record()] for role, part in parts.items()},
         }
     )
