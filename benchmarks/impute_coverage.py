@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from mle_coverage import line
+from studies import measured
 from timing import machine
 
 import censjax as cj
@@ -18,17 +19,20 @@ OUTCOMES = {"gaussian": "y", "logit": "ill", "cox": TIME}
 
 
 def cell(law: str, family: str, options: argparse.Namespace) -> str:
-    count, records = options.exposures, []
+    count = options.exposures
     marked, plain = (f"{OUTCOMES[family]} ~ {right_side(law, count, own)}" for own in (True, False))
     truth = [SLOPE, *[OTHERS] * (count - 1), SLOPE]
-    for seed in range(options.reps):
+
+    def measure(seed: int) -> list[float]:
         frame = cohort(options.rows, seed, law, count)
         copies = cj.impute(marked, frame, family=family, copies=options.copies, seed=seed)
         table = cj.pool(cj.mle(plain, copy, family=family) for copy in copies).tidy().tail(len(truth))
         covers = ((table["conf_low"] <= truth) & (truth <= table["conf_high"])).to_numpy()
         first = table.iloc[0]
-        records.append((first["estimate"] - SLOPE, first["std_error"], covers[0], covers.mean(), copies.sweeps))
-    gap, *means, sweeps = np.array(records).T
+        return [first["estimate"] - SLOPE, first["std_error"], covers[0], covers.mean(), copies.sweeps]
+
+    found = measured(int, measure, ["gap", "error", "first", "all", "sweeps"], options.reps)
+    gap, *means, sweeps = found.to_numpy().T
     labels = [str(count), law, family, f"{sweeps.mean():.0f}"]
     return line(labels, [gap.mean(), gap.std(), *np.mean(means, axis=1)])
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from mle_coverage import Draw, covered, line, normal, parser, report
 from scipy import stats
+from studies import measured
 
 import censjax as cj
 
@@ -65,15 +66,20 @@ def cell(design: str, rows: int, share: float, options: argparse.Namespace) -> s
     limit = np.quantile(simulate(design, 400_000, [0])["y"], share)
     formula = f"cens(y, lower={limit}) ~ x + w" + " + I(w**2)" * (design == "curved")
     sampling = {"weights": "wt", "cluster": "psu"} if options.survey else {}
-    records = []
-    for replication in range(options.reps):
-        frame = simulate(design, rows, [3, rows, round(100 * share), replication], options.survey)
+
+    def draw(replication: int) -> pd.DataFrame:
+        return simulate(design, rows, [3, rows, round(100 * share), replication], options.survey)
+
+    def measure(frame: pd.DataFrame) -> list[float]:
         fit = cj.mle(formula, frame, **sampling)
-        tobit = cj.mle(formula, frame, dist="normal", **sampling).params["x"] if "normal" in design else np.nan
-        records.append((fit.quantile == 0.5, *covered(fit, TRUTH), fit.params["x"], fit.bse["x"], tobit))
-    median, intercept, slope, control, estimate, error, tobit = np.array(records).T
+        tobit = cj.mle(formula, frame, dist="normal", **sampling).params["x"] if "normal" in design else 0.0
+        return [fit.quantile == 0.5, *covered(fit, TRUTH), fit.params["x"], fit.bse["x"], tobit]
+
+    found = measured(draw, measure, ["median", *TRUTH, "estimate", "error", "tobit"], options.reps)
+    median, intercept, slope, control, estimate, error, tobit = found.to_numpy().T
+    ratio = estimate.std() / tobit.std() if "normal" in design else np.nan
     figures = [median.mean(), estimate.mean() - 1, estimate.std(), error.mean(), slope.mean(), control.mean()]
-    return line([design, f"{rows:,}", f"{share:.0%}"], [*figures, intercept.mean(), estimate.std() / tobit.std()])
+    return line([design, f"{rows:,}", f"{share:.0%}"], [*figures, intercept.mean(), ratio])
 
 
 if __name__ == "__main__":

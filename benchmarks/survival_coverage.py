@@ -2,11 +2,14 @@
 
 import argparse
 import sys
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from mle_coverage import covered, line
+from studies import measured
 from timing import machine
 
 import censjax as cj
@@ -19,12 +22,13 @@ TRUTH = {"log(x0)": SLOPE, "w": SLOPE}
 
 def cell(family: str, late: bool, dist: str, rows: int, reps: int) -> str:
     """The default assumes no law, so it gets a skewed exposure."""
-    law, records = "skewed" if dist == "auto" else "normal", []
-    for seed in range(reps):
-        frame = cohort(rows, seed, law, late=late)
+    draw = partial(cohort, rows, law="skewed" if dist == "auto" else "normal", late=late)
+
+    def measure(frame: pd.DataFrame) -> list[float]:
         fit = cj.mle(f"{TIME} ~ {right_side()}", frame, family=family, dist=dist, entry="start" if late else None)
-        records.append((fit.params["log(x0)"] - SLOPE, fit.bse["log(x0)"], *covered(fit, TRUTH)))
-    gap, *means = np.array(records).T
+        return [fit.params["log(x0)"] - SLOPE, fit.bse["log(x0)"], *covered(fit, TRUTH)]
+
+    gap, *means = measured(draw, measure, ["gap", "error", *TRUTH], reps).to_numpy().T
     return line([family, "delayed" if late else "at 0", dist], [gap.mean(), gap.std(), *np.mean(means, axis=1)])
 
 
