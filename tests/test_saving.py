@@ -79,6 +79,23 @@ def test_replicate_weights_keep_their_errors_and_stay_out_of_the_file(reopened, 
     assert (tmp_path / "fit.json").stat().st_size < 5000
 
 
+@pytest.mark.parametrize("family", ["weibull", "cox"])
+def test_a_survival_fit_is_saved_and_pooled_rightly_or_refused(family, reopened):
+    data, new = (own.assign(t=np.exp(-own["y"] / 2).clip(upper=2)) for own in (DATA, NEW))
+    fit = cj.mle("cens(t, upper=2) ~ x + w", data, family=family)
+    loaded, pooled = reopened(fit), reopened(cj.pool([fit, fit]))
+    pd.testing.assert_frame_equal(loaded.predict(new, interval=True), fit.predict(new, interval=True))
+    np.testing.assert_allclose(pooled.dose_response("x", exponentiate=True), fit.dose_response("x", exponentiate=True))
+    assert loaded.ratio_name == "hazard ratio" and loaded.summary() == fit.summary()
+    with pytest.raises(cj.OptionError, match="do not predict a time"):
+        pooled.predict(new)
+    if family == "cox":
+        with pytest.raises(cj.OptionError, match="residuals"):
+            loaded.residuals(new)
+    else:
+        pd.testing.assert_series_equal(loaded.residuals(new), fit.residuals(new))
+
+
 def test_rows_that_were_separated_stay_without_a_prediction(reopened):
     fit = cj.mle(
         "count ~ x + d", DATA.assign(d=(d := 1.0 * (DATA["w"] > 1.5)), count=DATA["count"] * (1 - d)), family="poisson"

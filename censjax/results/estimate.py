@@ -254,7 +254,7 @@ class Estimate(Tabulated):
     @property
     def _link(self) -> Link:
         family = family_named(getattr(self, "family", "") or "gaussian")
-        if getattr(family, "is_time", False):
+        if family.is_time:
             raise OptionError("The coefficients alone do not predict a time. dose_response() gives hazard ratios.")
         return Link.of(family)
 

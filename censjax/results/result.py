@@ -233,8 +233,8 @@ class Result(Estimate):
 
     @property
     def _has_plain_residuals(self) -> bool:
-        """Whether they are the outcome less its prediction. A Cox model's are not."""
-        return getattr(self, "family", "") != "cox"
+        """Whether they are the outcome less its prediction."""
+        return True
 
     def _predicting_parts(self) -> Parts:
         return {"regressors": self._formula("A prediction")}

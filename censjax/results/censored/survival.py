@@ -61,6 +61,10 @@ class SurvivalResult(MLEResult):
         return super().marginal_effects(over, alpha)
 
     @property
+    def _has_plain_residuals(self) -> bool:
+        return not isinstance(self._fit.model.family, Cox)
+
+    @property
     def _follow_up(self) -> FollowUp:
         follow_up = self._sample.specification.follow_up
         assert follow_up is not None
