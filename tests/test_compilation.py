@@ -98,13 +98,14 @@ def test_a_later_process_loads_the_programs_and_mends_damaged_ones(tmp_path):
     assert run() == ["True", first] and all(entry.read_bytes() != content for entry, content in entries.items())
 
 
-def test_conditional_sel_keeps_its_programs_but_never_a_moment_function(tmp_path, monkeypatch):
-    monkeypatch.setenv("CENSJAX_CACHE", str(tmp_path))
-    frame, fits = sample(300, 2), []
+def test_conditional_sel_keeps_its_programs_but_never_a_moment_function(monkeypatch):
+    frame, fits, sought = sample(300, 2), [], []
+    monkeypatch.setattr("censjax.runtime.anchors._kept_share._compiled", {})
+    monkeypatch.setattr("censjax.runtime.programs.load", sought.append)
     for shift in (0.0, 5.0):
         moment = lambda p, row, shift=shift: row["y"] + shift - p[0] - p[1] * row["full"]  # noqa: E731
         fits.append(cj.sel(moment, frame, given="z", start=[0.0, 0.0], kernel="triangular", bandwidth=9).params)
-        assert list(tmp_path.iterdir())
+        assert sought
     np.testing.assert_allclose(fits[1] - fits[0], [5, 0], atol=1e-6)
 
 
