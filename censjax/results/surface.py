@@ -26,7 +26,7 @@ class HostObjective:
 
     @cached_property
     def on_device(self) -> Any:
-        return jax.device_put(self.objective)
+        return jax.block_until_ready(jax.device_put(self.objective))
 
     def __call__(self, params: np.ndarray, memory: Any) -> Derivatives:
         return self.on_device(params, memory)

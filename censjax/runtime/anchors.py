@@ -49,7 +49,8 @@ def shared_out(function: Callable[..., T], near: Neighbourhoods, *arguments: Any
     work = effort * tiles.sum() * np.prod(near.tile)
     count = min(int(work) // _PAIRS_PER_THREAD, cores(), int(np.count_nonzero(tiles)), _MAX_THREADS)
     if count <= 1:
-        return _kept_share(function, near, 0, 1, *arguments)
+        # A program that queued behind this one would run on XLA's thread, where a user's callback loses its 64 bits.
+        return jax.block_until_ready(_kept_share(function, near, 0, 1, *arguments))
     tasks = [(function, near, number, count, *arguments) for number in range(count)]
     shares = in_threads(lambda *task: to_numpy(_kept_share(*task)), tasks)
     # An anchor outside a share has zeros there, and counts as solved.

@@ -30,7 +30,7 @@ def maximise_own(model: OwnLikelihood, start: np.ndarray, solver: Solver) -> tup
             if (solution := whole.climb(pilot, scaled.weights.sum())).converged:
                 return whole.model, solution, np.hstack(whole.each(OwnLikelihood.scores, solution.params))
     # A subsample may miss the few rows that determine or bound a parameter.
-    model, solution = jax.device_put(model).solve(start, solver)
+    model, solution = jax.block_until_ready(jax.device_put(model)).solve(start, solver)
     return model, solution, model.scores(solution.params)
 
 

@@ -61,7 +61,7 @@ class Engine:
         near = replace(
             problem.near, scan=OverDevices(self.devices) if self.devices else None, divergence=self.divergence
         )
-        return jax.device_put(ThreadedProblem(problem.moments, near))
+        return jax.block_until_ready(jax.device_put(ThreadedProblem(problem.moments, near)))
 
     def solve(self, problem: SELProblem, start: np.ndarray) -> Solution:
         solve = _solve_on_device if on_accelerator() else SELProblem.solve
