@@ -47,8 +47,8 @@ GAPPY = SURVEY.assign(y=SURVEY["y"].where(SURVEY["age"] % 3 > 0), x=1.0 * (SURVE
         (lambda **options: cj.mle(FORMULA, SURVEY, dist="normal", **options), 2e-3),
         (lambda **options: cj.sel("y ~ [x ~ z]", GAPPY, moments="linear", **options), 1e-6),
         (lambda **options: cj.likelihood(squares, SURVEY, start={"a": 0.0, "b": 0.0}, **options), 2e-3),
-        # The replicates keep the fit's bandwidth.
-        (lambda **options: cj.mle("cens(y, upper=3) ~ x + w", SURVEY, **options), 0.08),
+        # The replicates keep the fit's choice of curves, so the loop needs a model in which it chooses none.
+        (lambda **options: cj.mle("cens(y, upper=3) ~ z + w", SURVEY, **options), 0.03),
         # These apply the replicate weights to the rows' influence.
         (lambda **options: cj.mle(f"{FORMULA} | unit", SURVEY, **options), 0.05),
     ],
