@@ -43,12 +43,13 @@ def main() -> None:
         print(f"{peak_gigabytes():.2f}")
         return
     print(machine())
+    # This comes first, because a new process inherits its parent's peak.
+    print(f"10,000,000 rows, one instrument: peak {in_new_process(__file__, '10000000')} GB")
     for rows, controls, design in CASES:
         print(
             f"{rows:,} rows, {controls} controls, response {design}: {beside_pyfixest(rows, controls, design)}",
             flush=True,
         )
-    print(f"10,000,000 rows, one instrument: peak {in_new_process(__file__, '10000000')} GB")
 
     gaps = []
     for seed, rows in enumerate([3000, 3000, 8000, 8000, 20_000, 20_000]):
