@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import shutil
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
@@ -13,6 +14,7 @@ import pytest
 import statsmodels.api as sm
 from samples import DATA
 from test_compilation import counting_programs
+from tqdm import tqdm
 
 import censjax as cj
 from censjax.simulate import program
@@ -172,3 +174,12 @@ def test_profile_sets_that_the_first_release_saved_are_resumed(tmp_path):
     runs = cj.monte_carlo(design, reps=12, checkpoint=path, progress=False)
     assert (stored.reps, runs.reps) == (8, 12) and "wald_coverage_95" in stored.table()
     pd.testing.assert_frame_equal(runs.estimates()[:8], stored.estimates())
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_the_progress_bar_shows_only_at_a_terminal(terminal, capsys, monkeypatch):
+    monkeypatch.setattr("censjax.simulate.engine.tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    cj.monte_carlo(jax.random.normal, {"draw": lambda x: x}, truth={"m": 0.0}, reps=2)
+    assert bool(capsys.readouterr().err) == terminal

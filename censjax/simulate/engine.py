@@ -23,6 +23,7 @@ from censjax.core.solve.newton import Status
 from censjax.errors import OptionError
 from censjax.runtime.devices import cores, in_order
 from censjax.runtime.forks import USE_SPAWN
+from censjax.runtime.progress import is_watched
 from censjax.simulate import checkpoint as storage
 from censjax.simulate.designs import Estimator
 from censjax.simulate.grid import Grid, MonteCarloGrid, labelled, points_of
@@ -73,7 +74,7 @@ def monte_carlo(  # type: ignore[misc]
         chunk: the replications in one call of the program. It changes no sample.
         checkpoint: a file that keeps the finished replications. A later call goes on from it, perhaps to more `reps`.
         executor: runs the chunks elsewhere, such as on a Dask cluster. By default they share the local devices.
-        progress: whether to show a progress bar once a run has taken two seconds.
+        progress: whether to show a progress bar, at a terminal or in a notebook, once a run has taken two seconds.
     """
     estimators = estimators or getattr(design, "estimators", None)
     truth = getattr(design, "truth", None) if truth is None else truth
@@ -155,7 +156,8 @@ def _run(
         return time.monotonic()
 
     resumed, saved, unsaved = sum(min(cell.done, reps) for cell in cells), time.monotonic(), False
-    bar = tqdm(total=reps * len(cells), initial=resumed, unit="rep", delay=2, leave=False, disable=not progress)
+    hidden = not (progress and is_watched())
+    bar = tqdm(total=reps * len(cells), initial=resumed, unit="rep", delay=2, leave=False, disable=hidden)
     try:
         with bar, closing(_chunks(cells, executor)) as chunks:
             for cell, part in chunks:
