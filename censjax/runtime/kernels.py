@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from censjax.core.arrays import namespace, to_numpy
+from censjax.core.arrays import like, namespace
 from censjax.core.likelihood import assembler, stacked
 from censjax.core.likelihood.assembler import Block, ParameterLayout, RowFunction
 from censjax.runtime.programs import Program
@@ -60,5 +60,4 @@ def block_derivatives(row: RowFunction, layout: ParameterLayout, params: np.ndar
 
 def _run(program: Program, function: Callable, layout: ParameterLayout, params: np.ndarray, block: Block) -> Any:
     at = assembler.indices_at(layout, namespace(params).asarray(params, dtype=float), block)
-    found = program(function, layout.without_widths, at, block._replace(designs={}))
-    return to_numpy(found) if namespace(block.weights) is np else found
+    return like(block.weights, program(function, layout.without_widths, at, block._replace(designs={})))

@@ -126,10 +126,8 @@ class Likelihood:
     def search(self, start: np.ndarray, rows: int, near: bool = False) -> Solution:
         """Climb from `start`. Unless that is `near` the maximum, a large sample starts on a subsample."""
         if self.is_traced:
-            noisy, (frozen, start) = (
-                any(row.approximate for row in self.rows),
-                jax.lax.stop_gradient((self.stacked, start)),
-            )
+            noisy = any(row.approximate for row in self.rows)
+            frozen, start = jax.lax.stop_gradient((self.stacked, start))
             return climb(frozen, self.layout, jnp.asarray(start), NOISY_ROWS if noisy else rows)
         streamed = self.reduction.source is not None
         if not near and (streamed or self.block_count > 4 * _PILOT_BLOCKS):
